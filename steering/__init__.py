@@ -1,0 +1,1 @@
+"""What an experiment is made of: models, token targets, concepts, vector methods, datasets and metrics."""

@@ -1,0 +1,91 @@
+"""The user's own questions, from a CSV, JSON Lines or Parquet file."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from steering.datasets import SPLITS, Item, Settings
+from steering.errors import InputError, unknown
+from steering.identity import key
+from steering.pictures import Picture
+from steering.rows import Row, as_text, read_rows
+
+TEST_ONE_IN = 4
+MISSING_IMAGES_SHOWN = 10
+
+
+def read(settings: Settings) -> list[Item]:
+    if settings.file is None:
+        raise InputError("a dataset needs a 'file', or a 'source' that generates one")
+    rows, folder = read_rows(settings.file, ("question", "answer")), settings.file.parent
+    for column in ("id", "split"):
+        if any(column in row.values for row in rows) and (bare := [r for r in rows if column not in r.values]):
+            raise bare[0].error(f"no value for '{column}', though other rows have one")
+    _check_images_exist(rows, folder)
+
+    picture_of = cache(Picture.of)
+    items: dict[str, Item] = {}
+    for number, row in enumerate(rows, 1):
+        pictures = _pictures(row, folder, picture_of)
+        item = Item(
+            id=row.text("id") or str(number),
+            pictures=pictures,
+            question=row.text("question"),
+            answer=row.text("answer"),
+            choices=_choices(row),
+            split=_split(row, pictures, settings.seed),
+            where=row.where,
+        )
+        if (first := items.setdefault(item.id, item)) is not item:
+            raise row.error(f"the id '{item.id}' is also at {first.where}")
+    return list(items.values())
+
+
+def _image(row: Row, folder: Path) -> Path | bytes | None:
+    value = row.values.get("image")
+    if isinstance(value, dict):  # Parquet files from the hub hold {bytes, path}.
+        value = value.get("bytes") or value.get("path")
+    return value if value is None or isinstance(value, bytes) else folder / Path(as_text(value)).expanduser()
+
+
+def _check_images_exist(rows: list[Row], folder: Path) -> None:
+    missing = [
+        f"{row.where}: there is no image {image}"
+        for row in rows
+        if isinstance(image := _image(row, folder), Path) and not image.is_file()
+    ]
+    if len(missing) > MISSING_IMAGES_SHOWN:
+        missing[MISSING_IMAGES_SHOWN:] = [f"and {len(missing) - MISSING_IMAGES_SHOWN} more"]
+    if missing:
+        raise InputError("\n".join(missing))
+
+
+def _pictures(row: Row, folder: Path, picture_of: Callable[[Path | bytes], Picture]) -> tuple[Picture, ...]:
+    try:
+        return () if (image := _image(row, folder)) is None else (picture_of(image),)
+    except OSError as error:
+        raise row.error(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _choices(row: Row) -> tuple[str, ...]:
+    choices = row.values.get("choices", [])
+    if not isinstance(choices, list):
+        text = row.text("choices")
+        try:
+            choices = json.loads(text) if text.startswith("[") else text.split("|")
+        except json.JSONDecodeError as error:
+            raise row.error('write choices as left|right or as ["left", "right"]') from error
+    if len(choices) == 1:
+        raise row.error('there is only one choice; write them as left|right or as ["left", "right"]')
+    return tuple(map(as_text, choices))
+
+
+def _split(row: Row, pictures: tuple[Picture, ...], seed: int) -> str:
+    if split := row.text("split").lower():
+        if split not in SPLITS:
+            raise row.error(unknown("split", split, SPLITS))
+        return split
+    # By content, so that added rows never move old ones, and all questions about one image stay together.
+    subject = pictures[0].digest if pictures else row.text("id") or row.text("question")
+    return "train" if key("split", seed, subject) % TEST_ONE_IN else "test"

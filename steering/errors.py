@@ -1,0 +1,20 @@
+"""The two kinds of trouble that are the user's to mend, and how to word them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """A job, or a file that it names, cannot be used. Nothing runs."""
+
+
+class SampleError(Exception):
+    """One sample cannot be answered. The rest of the sweep goes on."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `what`, and offer the nearest that is."""
+    names = sorted(known)
+    if nearest := get_close_matches(name, names, n=1):
+        return f"unknown {what} '{name}'; did you mean '{nearest[0]}'?"
+    return f"unknown {what} '{name}'; expected one of: {', '.join(names) or '(none)'}"

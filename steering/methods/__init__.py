@@ -1,0 +1,17 @@
+"""Vector methods: each turns one layer's activations into one direction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Activations:
+    """One layer's output at every token of a concept's sentences, but for position 0."""
+
+    states: Floats  # [tokens, width]
+    is_anchor: NDArray[np.bool_]  # [tokens]
+    sentences: int

@@ -1,0 +1,17 @@
+"""Linear probe: the unit normal of the plane that parts anchor tokens from control tokens."""
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+
+from steering.methods import Activations, Floats
+
+
+def direction(layer: Activations, seed: int) -> Floats:
+    # There are fewer tokens than dimensions, so the probe works in the first K/2 components, for K sentences.
+    pca = PCA(min(max(1, layer.sentences // 2), *layer.states.shape), svd_solver="full")
+    points = pca.fit_transform(layer.states.astype(np.float64))
+    # One common scale makes the penalty mean the same at every layer and in every model, and keeps all angles.
+    probe = LogisticRegression(max_iter=1000, random_state=seed).fit(points / points.std(), layer.is_anchor)
+    normal = probe.coef_[0] @ pca.components_
+    return np.asarray(normal / np.linalg.norm(normal), np.float32)

@@ -1,0 +1,67 @@
+"""The `choice` metric: the one option that a reply names, by its letter or by its text."""
+
+import re
+from string import ascii_uppercase
+
+from steering.metrics import Metric, exact
+from steering.metrics.number import in_digits
+
+LEAD_IN = re.compile(r"^.*?\b(?:answer|option|choice)\b(?:\s+is\b|\s*:)[\s:]*", re.IGNORECASE | re.DOTALL)
+LETTER = re.compile(
+    r"""  \(([A-Za-z])\) | \[([A-Za-z])\]
+        | \b(?i:option|choice)\s+([A-Z])\b
+        | ^([A-Za-z])(?:\s*$|[.):,](?!\w)|\s*\n|\s+-\s)
+        | ^([B-HJ-Z])\s | ^(A)\s+is\b    # "A" and "I" also open ordinary sentences
+        | \bis\s+([A-Z])\W*$
+    """,
+    re.VERBOSE,
+)
+LETTER_LIST = re.compile(r"^\(?[A-Z]\)?\s*(?:,|/|or\b|and\b)\s*\(?[A-Z]\b")
+DENIAL = re.compile(r"(?:\bnot|n't|\bneither)\b[^.,;:\n]*")
+LISTED = re.compile(r"(?:^|\s)\(([A-Z])\)\s+(.+?)(?=\s+\([A-Z]\)\s|$)|^([A-Z])[.)]\s+(.+)", re.MULTILINE)
+
+
+def listed_in(question: str) -> tuple[str, ...]:
+    """Return the options that a question spells out as "(A) ... (B) ...", or on lines "A. ..." and "B. ..."."""
+    found = [(match[1] or match[3], (match[2] or match[4]).strip()) for match in LISTED.finditer(question)]
+    in_order = len(found) > 1 and ascii_uppercase.startswith("".join(letter for letter, _ in found))
+    return tuple(text for _, text in found) if in_order else ()
+
+
+def listing(choices: tuple[str, ...]) -> str:
+    return "".join(f"\n({letter}) {choice}" for letter, choice in zip(ascii_uppercase, choices, strict=False))
+
+
+def read(text: str, choices: tuple[str, ...]) -> int | None:
+    """Return the option's index. A reply that names two options, or denies one, is unclear."""
+    options = [_plain(choice) for choice in choices]
+    body = LEAD_IN.sub("", text.replace("*", "").strip())
+    for whole in (_plain(text), _plain(body)):
+        if whole and whole in options:
+            return options.index(whole)
+    if LETTER_LIST.match(body):
+        return None
+    body = DENIAL.sub(lambda match: match[0] if _plain(match[0]) in " ".join(options) else " ", body)
+    letters = {ascii_uppercase.index("".join(groups).upper()) for groups in LETTER.findall(body)}
+    letters = {letter for letter in letters if letter < (len(options) or len(ascii_uppercase))}
+    named = _named(_plain(body), options)
+    # An explanation may mention other options, but it must not contradict the letter.
+    said = letters if letters and (not named or letters & named) else letters | named
+    return said.pop() if len(said) == 1 else None
+
+
+def _plain(text: str) -> str:
+    return " ".join(in_digits(exact.read(text) or "").split())
+
+
+def _named(text: str, options: list[str]) -> set[int]:
+    """Find options as whole words, longest first, so that "upper left" does not also count as "left"."""
+    named = set()
+    for option in sorted(filter(None, options), key=len, reverse=True):
+        text, mentions = re.subn(rf"(?<!\w)(?<!\d\.){re.escape(option)}(?!\w|\.\d)", " ", text)
+        if mentions:
+            named.add(options.index(option))
+    return named
+
+
+METRIC = Metric(1, read)

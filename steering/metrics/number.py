@@ -1,0 +1,53 @@
+"""The `number` metric: the one number that a reply gives, in digits or in English words."""
+
+import re
+from decimal import Decimal
+
+from steering.metrics import Metric
+
+SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen""".split()  # noqa: SIM905
+TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+VALUES = {word: n for n, word in enumerate(SMALL)} | {word: 20 + 10 * n for n, word in enumerate(TENS)}
+SCALES = {"dozen": 12, "hundred": 100}
+
+_UNDER_100 = rf"(?:(?:{'|'.join(TENS)})(?:[- ](?:{'|'.join(SMALL[1:10])}))?|{'|'.join(SMALL)})\b"
+_UNDER_1000 = rf"(?:(?:(?:{_UNDER_100}|a) )?(?:hundred\b(?: (?:and )?{_UNDER_100})?|dozen\b)|{_UNDER_100})"
+WORDS = re.compile(rf"\b(?:(?:{_UNDER_1000}|a) thousand\b(?: (?:and )?{_UNDER_1000})?|{_UNDER_1000})")
+NUMBER = r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?!\w|\.\d)"
+# Where a reply has several numbers, these forms single out the answer.
+ANNOUNCED = re.compile(rf"(?:answer|total)(?: is| of)?[\s:*]*({NUMBER})(?!\s*(?:or\b|to\b|[-/]))")
+OPENING = re.compile(rf"\W*?({NUMBER})\**(?:\.\s+[^\W\d]|\s*\n\s*[^\W\d])")
+NOTHING = re.compile(r"\bnone\b|\bthere (?:are|is) no\b(?! way)")
+PRONOUN = re.compile(r"\b(?:no|each|every|which|this|that|the|other) one\b")
+DENIAL = re.compile(r"\b(?:not|than|least|most|half|million|billion)\W+(?:a )?-?\d|\d (?:million|billion|and a half)")
+
+
+def in_digits(text: str) -> str:
+    """Lower-case `text`, and rewrite its number words as digits."""
+    return WORDS.sub(lambda match: str(_value(match[0])), text.casefold())
+
+
+def _value(words: str) -> int:
+    if "thousand" in words:
+        thousands, _, rest = words.partition("thousand")
+        return 1000 * (_value(thousands) or 1) + _value(rest)
+    value = 0
+    for word in re.split("[- ]", words):
+        value = (value or 1) * SCALES[word] if word in SCALES else value + VALUES.get(word, 0)
+    return value
+
+
+def read(text: str, choices: tuple[str, ...] = ()) -> Decimal | None:
+    text = in_digits(PRONOUN.sub("it", text.casefold().replace("\u2212", "-")))
+    if singled_out := ANNOUNCED.search(text) or OPENING.match(text):
+        found = [singled_out[1]]
+    elif DENIAL.search(text):
+        return None
+    else:
+        found = re.findall(NUMBER, text) or ["0" for _ in NOTHING.findall(text)]
+    values = {Decimal(number.replace(",", "")) for number in found if number.strip("-")}
+    return values.pop() if len(values) == 1 else None
+
+
+METRIC = Metric(1, read)

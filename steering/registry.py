@@ -1,0 +1,64 @@
+"""Names for the parts of an experiment, imported only when used so that planning stays light."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from steering.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Registry:
+    what: str
+    entries: dict[str, str]  # name -> "module:attribute"
+
+    def check(self, name: str) -> str:
+        if name not in self.entries:
+            raise InputError(unknown(self.what, name, self.entries))
+        return name
+
+    def load(self, name: str) -> Any:
+        return resolve_name(self.entries[self.check(name)])
+
+
+FAMILIES = Registry(
+    "model type",
+    {
+        "idefics3": "steering.families.idefics3:FAMILY",
+        "paligemma": "steering.families.paligemma:FAMILY",
+        "llama": "steering.families.causal:FAMILY",
+        "gemma2": "steering.families.causal:FAMILY",
+    },
+)
+TARGETS = Registry(
+    "target",
+    {
+        "text": "steering.targets:text",
+        "image": "steering.targets:image",
+        "both": "steering.targets:both",
+        "question": "steering.targets:question",
+    },
+)
+METHODS = Registry(
+    "method",
+    {
+        "mean_shift": "steering.methods.mean_shift:direction",
+        "probe": "steering.methods.probe:direction",
+    },
+)
+SOURCES = Registry(
+    "source",
+    {
+        "file": "steering.datasets.file:read",
+        "counting_scenes": "steering.datasets.scenes:counting",
+        "spatial_scenes": "steering.datasets.scenes:spatial",
+    },
+)
+METRICS = Registry(
+    "metric",
+    {
+        "choice": "steering.metrics.choice:METRIC",
+        "number": "steering.metrics.number:METRIC",
+        "exact": "steering.metrics.exact:METRIC",
+    },
+)

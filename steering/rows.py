@@ -1,0 +1,128 @@
+"""Read a user's CSV, JSON Lines or Parquet file into rows that remember where they came from."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from steering.errors import InputError
+
+HEADER_SEARCH_ROWS = 20
+
+Record = tuple[int, Iterable[tuple[str, Any]]]  # line number, and (column, value) pairs
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str  # file and line, for messages
+    values: dict[str, Any]  # by lower-case column name; blanks are left out
+
+    def text(self, column: str) -> str:
+        value = self.values.get(column, "")
+        if isinstance(value, list | dict | bytes):
+            raise self.error(f"'{column}' must be text or a number, not a {type(value).__name__}")
+        return as_text(value)
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.where}: {message}")
+
+
+def as_text(value: object) -> str:
+    """Spell a value as its author would have typed it: 3.0 as 3, True as true."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).replace("\r\n", "\n").strip()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
+
+
+def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
+    """Return the rows that are not empty, each with a value in every required column."""
+    match path.suffix.lower():
+        case ".csv" | ".tsv":
+            records = _delimited(path, required)
+        case ".jsonl" | ".ndjson":
+            records = _json_lines(path)
+        case ".parquet":
+            records = _parquet(path)
+        case _:
+            raise InputError(f"{path}: expected a .csv, .tsv, .jsonl or .parquet file")
+    rows = [row for line, pairs in records if (row := _row(f"{path}:{line}", pairs)).values]
+    if not rows:
+        raise InputError(f"{path}: the file has no rows")
+    for row in rows:
+        if missing := [column for column in required if column not in row.values]:
+            raise row.error(f"no value for '{missing[0]}'; this row has: {', '.join(row.values)}")
+    return rows
+
+
+def _row(where: str, pairs: Iterable[tuple[str, Any]]) -> Row:
+    row = Row(where, {})
+    for column, value in pairs:
+        if value is None or value != value or (isinstance(value, str) and not value.strip()):
+            continue
+        if (name := column.strip().lower()) and name in row.values:
+            raise row.error(f"two columns are named '{name}'")
+        row.values[name] = value
+    return row
+
+
+def _delimited(path: Path, required: Sequence[str]) -> Iterator[Record]:
+    text = read_text(path)
+    reader = None
+    try:
+        # The header is the first row that names the required columns. That settles the delimiter and skips any title.
+        for delimiter in ",;\t|":
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            for header in islice(reader, HEADER_SEARCH_ROWS):
+                if {name.strip().lower() for name in header}.issuperset(required):
+                    yield from _under_header(path, header, reader)
+                    return
+    except csv.Error as error:
+        raise InputError(f"{path}:{reader.line_num if reader else 1}: {error}") from error
+    raise InputError(f"{path}:1: expected a header with the columns {', '.join(required)}")
+
+
+def _under_header(path: Path, header: list[str], reader: Any) -> Iterator[Record]:
+    line = reader.line_num + 1
+    for fields in reader:
+        if any(field.strip() for field in fields[len(header) :]):
+            raise InputError(f"{path}:{line}: more fields than the header has; quote any text that holds the delimiter")
+        if fields != header:
+            yield line, zip(header, fields, strict=False)
+        line = reader.line_num + 1
+
+
+def _json_lines(path: Path) -> Iterator[Record]:
+    for line, text in enumerate(read_text(path).split("\n"), 1):
+        try:
+            record = json.loads(text.strip() or "{}")
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}:{line}: not valid JSON ({error.msg}); expected one object a line") from error
+        if not isinstance(record, dict):
+            raise InputError(f"{path}:{line}: expected one JSON object a line")
+        yield line, record.items()
+
+
+def _parquet(path: Path) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    try:
+        records = pyarrow.parquet.ParquetFile(path).read().to_pylist()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    return ((number, record.items()) for number, record in enumerate(records, 1))
