@@ -1,0 +1,160 @@
+"""`fork` against `reference` on small random-weight models, on every device at hand."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from tests import tiny
+from workers.engine import NOT_FINITE, Request, Setup, Steer
+from workers.fork import attention
+from workers.fork import engine as fork
+from workers.fork.engine import ForkEngine
+from workers.fork.memory import Budget
+from workers.reference import ReferenceEngine
+
+DIRECTIONS = np.random.default_rng(0).normal(size=(tiny.DEPTH, tiny.WIDTH)).astype(np.float32)
+QUESTIONS = ["Why?", "How many small red squares lie to the left of the circle?", "Is it above or below?"]
+SIZES = [(48, 40), (64, 20), (30, 90)]  # Idefics3 cuts these into 5, 3 and 3 tiles.
+
+every_family = pytest.mark.parametrize("family", tiny.FAMILIES)
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def load(request, checkpoint):
+    torch.backends.cudnn.allow_tf32 = False
+    return lambda engine, family, dtype="float32": engine.load(Setup(checkpoint(family), "", dtype, request.param))
+
+
+@pytest.fixture(scope="module")
+def expected(load):
+    return cache(lambda family: texts(load(ReferenceEngine, family).answer(requests(family))))
+
+
+def requests(family, alphas=(-12.0, 0.05, 1.0, 6.0), **settings):
+    sees = family in ("idefics3", "paligemma")
+    targets = ["text", "both", "question"] + ["image"] * sees
+    grid = [Steer(DIRECTIONS[n], n, alpha, t) for t in targets for alpha in alphas for n in reversed(range(tiny.DEPTH))]
+    return [
+        Request(n, (tiny.noise(n, SIZES[n]),) * sees, QUESTIONS[n], (6, 20, 9)[n], [None, *grid], **settings)
+        for n in range(3)
+    ]
+
+
+def texts(replies):
+    assert not any(reply.error for of_sample in replies for reply in of_sample)
+    return [[reply.text for reply in of_sample] for of_sample in replies]
+
+
+@every_family
+def test_the_grid_steers_hard_enough_to_tell_engines_apart(expected, family):
+    replies = [(reply, sample[0]) for sample in expected(family) for reply in sample[1:]]
+    assert 0.3 < np.mean([reply != baseline for reply, baseline in replies]) < 0.8
+    assert len({reply for reply, _ in replies}) > 15
+    assert len({len(reply) for reply, _ in replies}) > 3
+
+
+@every_family
+@pytest.mark.parametrize("fixed", [False, True])
+def test_replies_equal_the_reference(load, expected, family, fixed):
+    assert texts(load(ForkEngine, family).answer(requests(family, fixed=fixed))) == expected(family)
+
+
+@every_family
+@pytest.mark.parametrize("longest_draft", [0, 20])
+def test_a_draft_changes_no_reply(load, expected, family, longest_draft, monkeypatch):
+    monkeypatch.setattr(fork, "LONGEST_DRAFT", longest_draft)
+    assert texts(load(ForkEngine, family).answer(requests(family))) == expected(family)
+
+
+@every_family
+@pytest.mark.parametrize("free", [1, 2_000_000])
+def test_little_memory_and_small_tiles_change_no_reply(load, expected, family, free, monkeypatch):
+    monkeypatch.setattr(attention, "TILE_QUERIES", {"cpu": 7, "cuda": 7})
+    monkeypatch.setattr(attention, "TILE_SCORES", {"cpu": 5000, "cuda": 5000})
+    engine = load(ForkEngine, family)
+    engine.resize(Budget(engine.budget.device, free))
+    assert texts(engine.answer(requests(family))) == expected(family)
+
+
+@every_family
+def test_revisits_reuse_the_vision_output_and_change_no_reply(load, expected, family, monkeypatch):
+    engine = load(ForkEngine, family)
+    visits = [engine.answer([replace(r, steers=r.steers[1:20]) for r in requests(family)])]
+    monkeypatch.delattr(fork, "record")
+    for part in (slice(0, 1), slice(20, None)):
+        visits.append(engine.answer([replace(r, steers=r.steers[part]) for r in requests(family)]))
+    assert texts([b + a + c for a, b, c in zip(*visits, strict=True)]) == expected(family)
+
+
+def test_running_out_of_memory_shrinks_the_batch(load, expected, monkeypatch):
+    def branch(*arguments, real=fork.branch):
+        if len(arguments[4]) > 3:
+            raise torch.OutOfMemoryError
+        return real(*arguments)
+
+    monkeypatch.setattr(fork, "branch", branch)
+    assert texts(load(ForkEngine, "paligemma").answer(requests("paligemma"))) == expected("paligemma")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["idefics3", "paligemma"])
+def test_compiled_kernels_change_no_reply(load, expected, family, monkeypatch):
+    monkeypatch.setattr(fork, "FUSE_AFTER_SECONDS", -1)
+    engine = load(ForkEngine, family)
+    assert texts(engine.answer(requests(family))) == expected(family)
+    assert engine.kernels is not fork.EAGER
+
+
+@every_family
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])
+def test_alpha_zero_equals_the_baseline(load, engine, family, dtype):
+    for replies in texts(load(engine, family, dtype).answer(requests(family, alphas=[0.0]))):
+        assert set(replies) == {replies[0]}
+
+
+def test_alpha_zero_is_really_computed(load):
+    poisoned = Steer(np.full(tiny.WIDTH, np.nan, np.float32), 1, 0.0, "text")
+    [[reply]] = load(ForkEngine, "llama").answer([Request(0, (), "Why?", 4, [poisoned])])
+    assert reply.error == NOT_FINITE
+
+
+@every_family
+def test_fixed_replies_do_not_depend_on_their_company_in_bfloat16(load, family):
+    batch = requests(family, alphas=[0.5], fixed=True)
+    together = texts(load(ForkEngine, family, "bfloat16").answer(batch))
+    engine = load(ForkEngine, family, "bfloat16")
+    engine.answer(requests(family))
+    apart = [[engine.answer([replace(r, steers=[steer])])[0][0] for steer in r.steers] for r in batch]
+    assert texts(apart) == together
+
+
+@every_family
+def test_the_baseline_margin_equals_the_reference(load, family):
+    request = replace(requests(family)[0], steers=[None])
+    [[ours]], [[theirs]] = (load(engine, family).answer([request]) for engine in (ForkEngine, ReferenceEngine))
+    assert ours.margin == pytest.approx(theirs.margin, abs=1e-3)
+
+
+@pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])
+def test_what_cannot_be_answered_fails_alone(load, expected, engine):
+    good = requests("idefics3")[0]
+    steer, overflow = good.steers[3], Steer(np.full(tiny.WIDTH, np.inf, np.float32), 0, 1.0, "both")
+    corrupt, too_long, placeholder, imageless, mixed = load(engine, "idefics3").answer(
+        [
+            Request(10, (b"not a picture",), "Why?", 4, [None, steer]),
+            Request(11, good.images, "Why? " * 300, 4, [steer]),
+            Request(12, good.images, "Why <image>?", 4, [steer]),
+            Request(13, (), "Why?", 4, [replace(steer, target="image"), steer]),
+            replace(good, steers=[overflow, steer]),
+        ]
+    )
+    assert all("corrupt" in reply.error for reply in corrupt)
+    assert "exceed the model's 1024" in too_long[0].error
+    assert "placeholder" in placeholder[0].error
+    assert "selects no token" in imageless[0].error
+    assert imageless[1].error is None
+    assert [mixed[0].error, mixed[1].text] == [NOT_FINITE, expected("idefics3")[0][3]]

@@ -1,0 +1,1 @@
+"""What runs on a device: the engines, and the worker that keeps one loaded."""

@@ -1,0 +1,76 @@
+"""Attention over a stretch of prompt positions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+
+# Scores are computed a tile at a time: few enough to stay in a CPU's cache, and to fit a GPU's memory.
+TILE_QUERIES = {"cpu": 128, "cuda": 2048}
+TILE_SCORES = {"cpu": 1 << 21, "cuda": 1 << 28}
+
+Weigh = Callable[[Tensor, Tensor | None, float, float | None], Tensor]
+
+
+def weigh(scores: Tensor, bias: Tensor | None, scale: float, softcap: float | None) -> Tensor:
+    """Turn raw scores into attention weights."""
+    if softcap is not None:
+        scores, scale = torch.tanh(scores * (scale / softcap)), softcap
+    return (scores * scale if bias is None else torch.add(bias, scores, alpha=scale)).softmax(-1)
+
+
+def as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
+
+
+@dataclass(frozen=True)
+class Tile:
+    queries: slice
+    keys: int  # none of these queries sees past this many
+    bias: Tensor | None
+
+
+class Mask:
+    """Which keys each query sees, cut into tiles so that most of a causal mask's hidden half is never computed."""
+
+    def __init__(self, visible: Tensor, dtype: torch.dtype) -> None:
+        queries, keys = visible.shape
+        self.visible = visible
+        self.causal = visible.is_cuda and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
+        self.tiles = []
+        size = -(-queries // max(1, round(queries / TILE_QUERIES[visible.device.type])))
+        for start in range(0, queries, size):
+            part = visible[start : start + size]
+            part = part[:, : int(part.any(0).nonzero().max()) + 1]
+            bias = None if part.all() else as_bias(part, dtype).contiguous()
+            self.tiles.append(Tile(slice(start, start + size), part.shape[1], bias))
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, scale: float, softcap: float | None, weigh: Weigh = weigh
+) -> Tensor:
+    """All are [rows, heads, positions, head_dim]. Several query heads may share a key head."""
+    if queries.is_cuda and softcap is None:
+        bias = causal_lower_right(*mask.visible.shape) if mask.causal else mask.visible
+        keys, values = (x.repeat_interleave(queries.shape[1] // x.shape[1], dim=1) for x in (keys, values))
+        return scaled_dot_product_attention(queries, keys, values, bias, scale=scale)
+
+    # Plain matrix products: torch's fused attention has no soft-cap, and on CPUs it is several times slower.
+    def tile_of(rows: slice, tile: Tile) -> Tensor:
+        q, k, v = queries[rows, :, tile.queries], keys[rows, :, : tile.keys], values[rows, :, : tile.keys]
+        scores = q.reshape(*k.shape[:2], -1, k.shape[3]) @ k.mT
+        weights = weigh(scores.view(*q.shape[:3], -1), tile.bias, scale, softcap)
+        return (weights.view_as(scores) @ v).view(q.shape)
+
+    scores_per_row = queries.shape[1] * mask.tiles[0].queries.stop * keys.shape[2]
+    step = max(1, TILE_SCORES[queries.device.type] // scores_per_row)
+    if step >= len(queries) and len(mask.tiles) == 1:
+        return tile_of(slice(None), mask.tiles[0])
+    attended = torch.empty_like(queries)
+    for rows in (slice(start, start + step) for start in range(0, len(queries), step)):
+        for tile in mask.tiles:
+            attended[rows, :, tile.queries] = tile_of(rows, tile)
+    return attended

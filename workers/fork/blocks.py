@@ -1,0 +1,89 @@
+"""The language stack's own modules, opened at attention so that branches can share keys and values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+from steering.families import STACKS
+from steering.model import Model
+from workers.fork.attention import Weigh, weigh
+from workers.fork.layout import block_kinds
+
+
+class Block(nn.Module):
+    def __init__(self, block: Any, kind: str, norms: tuple[str | None, str, str | None]) -> None:
+        super().__init__()
+        attention = block.self_attn
+        self.kind = kind
+        self.head_dim: int = attention.head_dim
+        self.heads = [p.out_features // self.head_dim for p in (attention.q_proj, attention.k_proj, attention.v_proj)]
+        self.scale: float = attention.scaling
+        self.softcap: float | None = getattr(attention, "attn_logit_softcapping", None)
+        self.qkv: nn.Module = _joined([attention.q_proj, attention.k_proj, attention.v_proj])
+        self.before_attention, self.out, self.mlp = block.input_layernorm, attention.o_proj, block.mlp
+        self.after_attention, self.before_mlp, self.after_mlp = (getattr(block, n) if n else nn.Identity() for n in norms)
+
+    def open(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[rows, positions, width] -> queries, keys and values, each [rows, heads, positions, head_dim]."""
+        heads = self.qkv(self.before_attention(hidden)).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+        queries, keys, values = heads.split(self.heads, dim=1)
+        queries, keys = apply_rotary_pos_emb(queries, keys, cos, sin)
+        return queries.contiguous(), keys.contiguous(), values.contiguous()
+
+    def close(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        hidden = hidden + self.after_attention(self.out(attended.transpose(1, 2).flatten(2)))
+        return hidden + self.after_mlp(self.mlp(self.before_mlp(hidden)))
+
+
+def _joined(parts: list[nn.Linear]) -> nn.Linear:
+    """One wide projection in place of several narrow ones."""
+    joined = nn.Linear(parts[0].in_features, sum(part.out_features for part in parts), bias=False, device="meta")
+    joined.weight = nn.Parameter(torch.cat([part.weight for part in parts]), requires_grad=False)
+    if parts[0].bias is not None:
+        joined.bias = nn.Parameter(torch.cat([part.bias for part in parts]), requires_grad=False)
+    return joined
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The steps of a block that torch.compile can fuse."""
+
+    open: Callable[[Block, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]] = Block.open
+    close: Callable[[Block, Tensor, Tensor], Tensor] = Block.close
+    weigh: Weigh = weigh
+
+    def fused(self) -> "Kernels":
+        return Kernels(**{name: torch.compile(step, dynamic=True) for name, step in vars(self).items()})
+
+
+class Decoder:
+    """Takes over a model's blocks: afterwards the model can embed a prompt, but no longer generate."""
+
+    def __init__(self, model: Model) -> None:
+        stack = model.stack
+        for layer, kind in enumerate(block_kinds(stack)):
+            stack.layers[layer] = Block(stack.layers[layer], kind, STACKS[stack.config.model_type].norms)
+        self.blocks: list[Block] = list(stack.layers)
+        self.network, self.embed, self.norm = model.network, stack.get_input_embeddings(), stack.norm
+        self.softcap: float | None = getattr(stack.config, "final_logit_softcapping", None)
+        self.end_ids = frozenset(model.end_ids)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self.network.lm_head(self.norm(hidden))
+        return logits if self.softcap is None else torch.tanh(logits / self.softcap) * self.softcap
+
+    def ends(self, reply: list[int], max_new_tokens: int) -> bool:
+        return reply[-1] in self.end_ids or reply[-1] == NO_TOKEN or len(reply) >= max_new_tokens
+
+
+NO_TOKEN = -1
+
+
+def greedy(logits: Tensor) -> Tensor:
+    """Return the likeliest tokens, or NO_TOKEN where the logits are not finite."""
+    best, tokens = logits.max(-1)
+    return torch.where(best.isfinite(), tokens, NO_TOKEN)

@@ -1,0 +1,73 @@
+"""Make a model quick on a CPU: prepacked weights, plain matrix products for attention, and memory that stays mapped."""
+
+import ctypes
+import platform
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+from workers.fork.attention import Mask, attend
+
+PACKED_FOR_ROWS = 1024
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+# An operator of our own, because torch.compile takes oneDNN's only with weights that are baked into the graph.
+_library = torch.library.Library("steering", "FRAGMENT")
+_library.define("packed_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+_library.impl("packed_linear", lambda *args: torch.ops.mkldnn._linear_pointwise(*args, "none", [], ""), "MkldnnCPU")
+torch.library.register_fake(
+    "steering::packed_linear", lambda x, weight, bias: x.new_empty(*x.shape[:-1], len(weight)), lib=_library
+)
+
+
+class PackedLinear(nn.Module):
+    """A linear layer whose weight is laid out for oneDNN once, not at every call."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, PACKED_FOR_ROWS)
+        self.weight, self.bias = nn.Parameter(packed, requires_grad=False), linear.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = torch.ops.steering.packed_linear.default(x, self.weight, self.bias)
+        return output
+
+
+def tune(network: Any) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands large blocks back to the kernel, and each big tensor is paged in afresh.
+        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    if hasattr(network.config, "vision_config"):
+        AttentionInterface.register("tiled", _vision_attention)
+        AttentionMaskInterface.register("tiled", sdpa_mask)
+        network.set_attn_implementation({"vision_config": "tiled"})
+    if _can_pack(network.dtype):
+        for parent in list(network.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear:
+                    setattr(parent, name, PackedLinear(child))
+
+
+def _can_pack(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available() or platform.machine() != "x86_64":
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+@cache
+def _unmasked(size: int, dtype: torch.dtype) -> Mask:
+    return Mask(torch.ones(size, size, dtype=torch.bool), dtype)
+
+
+def _vision_attention(
+    module: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scaling: float, **kwargs: Any
+) -> tuple[Tensor, None]:
+    if mask is not None:  # Padded images.
+        return AttentionInterface()["sdpa"](module, queries, keys, values, mask, scaling=scaling, **kwargs)
+    everything = _unmasked(queries.shape[2], queries.dtype)
+    return attend(queries, keys.contiguous(), values.contiguous(), everything, scaling, None).transpose(1, 2), None

@@ -1,0 +1,184 @@
+"""Decode many branches, of many samples, as one batch that sheds each when its reply ends."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from workers.fork.attention import as_bias, weigh
+from workers.fork.blocks import Block, Decoder, greedy
+from workers.fork.prefill import KeysValues, Trunk
+
+GROWTH = 16  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
+NARROW = 128  # Branches with up to this many positions of their own are decoded together.
+SHED_SHARE = 1 / 8  # Shedding copies the survivors' keys and values, so wait until this share has ended.
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """A cell that has read the prompt and has more to say."""
+
+    trunk: Trunk
+    own: Tensor  # keys and values where they differ from the trunk's: [last blocks, 2, heads, last positions, head_dim]
+    reply: list[int]  # holds the first token; decoding appends the rest
+
+    @classmethod
+    def cut(cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, reply: list[int]) -> "Branch":
+        """Take one row out of a batch that read the prompt from position `start`."""
+        parts = [part[row, :, : len(trunk.layout) - start] for cache in caches for part in cache if row < len(part)]
+        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), reply)
+
+    @property
+    def width(self) -> int:
+        return self.own.shape[3]
+
+
+class DecodeQueue:
+    """Holds branches back until memory is full, since a step costs little more for many than for one."""
+
+    def __init__(self, decoder: Decoder, capacity: int) -> None:
+        self.decoder, self.capacity = decoder, capacity
+        self.branches: list[Branch] = []
+        self.nbytes = 0
+
+    def add(self, branch: Branch) -> None:
+        if not self.branches or self.branches[-1].trunk is not branch.trunk:
+            self.nbytes += branch.trunk.nbytes
+        self.branches.append(branch)
+        per_token = branch.own[0, :, :, 0].nbytes * len(self.decoder.blocks)
+        self.nbytes += per_token * (max(branch.width, NARROW) + branch.trunk.layout.max_new_tokens)
+        if self.nbytes > self.capacity:
+            self.flush()
+
+    def flush(self) -> None:
+        # A batch is as wide as its widest branch, so a few question tokens are kept apart from a tiled image's.
+        alike = defaultdict(list)
+        for branch in self.branches:
+            alike[((branch.width - 1) // NARROW).bit_length()].append(branch)
+        self.branches, self.nbytes = [], 0
+        while alike:
+            decode(self.decoder, alike.popitem()[1])
+
+
+def decode(decoder: Decoder, branches: Sequence[Branch]) -> None:
+    batch = _Batch(decoder, branches)
+    live = list(range(len(batch.branches)))
+    while live:
+        tokens = batch.step()
+        for row in live:
+            batch.branches[row].reply.append(tokens[row])
+        rows = ((row, batch.branches[row]) for row in live)
+        live = [row for row, branch in rows if not decoder.ends(branch.reply, branch.trunk.layout.max_new_tokens)]
+        if live and len(live) <= len(batch.branches) * (1 - SHED_SHARE):
+            batch.keep(live)
+            live = list(range(len(live)))
+
+
+class _Batch:
+    """For each block, keys and values in three stores, each [2, rows, heads, positions, head_dim].
+
+    `shared` has a row for each sample, and `generated` one for each branch. `own` overrides the last positions of
+    `shared` for the branches that forked before that block, which come first. Prompts are aligned at their ends.
+    """
+
+    def __init__(self, decoder: Decoder, branches: Sequence[Branch]) -> None:
+        self.decoder, self.steps = decoder, 0
+        self.branches = sorted(branches, key=lambda branch: -len(branch.own))
+        self.trunks = list(dict.fromkeys(branch.trunk for branch in self.branches))
+        self.length = max(len(trunk.layout) for trunk in self.trunks)
+        self.width = max(branch.width for branch in branches)
+        self._assign_slots()
+        self.shared = [self._shared(index) for index in range(len(decoder.blocks))]
+        self.own = [self._own(index) for index in range(len(decoder.blocks))]
+        _, _, heads, _, head_dim = self.shared[0].shape
+        self.generated = [store.new_zeros(2, len(branches), heads, 0, head_dim) for store in self.shared]
+
+    def _assign_slots(self) -> None:
+        """Lay the branches out as [samples, slots], so that a sample's branches read its trunk in one product."""
+        numbers = {trunk: number for number, trunk in enumerate(self.trunks)}
+        counts = [0] * len(self.trunks)
+        places = []
+        for branch in self.branches:
+            number = numbers[branch.trunk]
+            places.append((number, counts[number]))
+            counts[number] += 1
+        self.slots = max(counts)
+        self.sample, slot = torch.tensor(places, device=self.branches[0].own.device).T
+        # Indices between [branches, heads] and [samples, heads, slots], both flattened. Empty slots repeat branch 0.
+        heads = torch.arange(self.branches[0].own.shape[2], device=slot.device)
+        self.from_slots = ((self.sample[:, None] * len(heads) + heads) * self.slots + slot[:, None]).flatten()
+        self.to_slots = slot.new_zeros(len(self.trunks) * len(heads) * self.slots)
+        self.to_slots[self.from_slots] = torch.arange(len(self.from_slots), device=slot.device)
+
+    def _shared(self, index: int) -> Tensor:
+        prompts = [torch.stack(trunk.caches[index])[..., : len(trunk.layout), :] for trunk in self.trunks]
+        return torch.cat([pad(prompt, (0, 0, self.length - prompt.shape[3], 0)) for prompt in prompts], dim=1)
+
+    def _own(self, index: int) -> Tensor:
+        from_end = len(self.decoder.blocks) - index
+        forked = [branch for branch in self.branches if len(branch.own) >= from_end]
+        store = self.shared[index][..., -self.width :, :].index_select(1, self.sample[: len(forked)])
+        for row, branch in enumerate(forked):
+            store[:, row, :, -branch.width :] = branch.own[-from_end]
+        return store
+
+    def keep(self, rows: list[int]) -> None:
+        kept = torch.tensor(rows, device=self.sample.device)
+        self.branches = [self.branches[row] for row in rows]
+        for index, (own, generated) in enumerate(zip(self.own, self.generated, strict=True)):
+            self.own[index] = own.index_select(1, kept[: sum(row < own.shape[1] for row in rows)])
+            self.generated[index] = generated.index_select(1, kept)
+        self._assign_slots()
+
+    def step(self) -> list[int]:
+        """Feed every branch its latest token, and return the next."""
+        if self.steps % GROWTH == 0:
+            self.generated = [pad(store, (0, 0, 0, GROWTH)) for store in self.generated]
+        latest = [[max(branch.reply[-1], 0)] for branch in self.branches]
+        hidden = self.decoder.embed(torch.tensor(latest, device=self.sample.device))
+        frames = {kind: self._frame(kind) for kind in self.trunks[0].layout.frames}
+        for index, block in enumerate(self.decoder.blocks):
+            cos, sin, bias = frames[block.kind]
+            queries, keys, values = block.open(hidden, cos, sin)
+            self.generated[index][:, :, :, self.steps : self.steps + 1] = torch.stack([keys, values])
+            hidden = block.close(hidden, self._attend(index, block, queries, bias))
+        self.steps += 1
+        return greedy(self.decoder.logits(hidden[:, 0])).tolist()
+
+    def _frame(self, kind: str) -> tuple[Tensor, Tensor, Tensor]:
+        """Each branch's angles and mask at this step."""
+        columns = self.length + self.generated[0].shape[3]
+        rows = []
+        for trunk in self.trunks:
+            frame, prompt = trunk.layout.frames[kind], len(trunk.layout)
+            at = min(prompt + self.steps, len(frame.cos) - 1)  # A sample with a lower limit has already ended.
+            before = self.length - prompt
+            visible = pad(frame.visible[at, : at + 1], (before, columns - before - at - 1))
+            rows.append((frame.cos[at], frame.sin[at], as_bias(visible, frame.cos.dtype)))
+        cos, sin, bias = (torch.stack(column)[self.sample, None] for column in zip(*rows, strict=True))
+        return cos, sin, bias[:, None]
+
+    def _attend(self, index: int, block: Block, queries: Tensor, bias: Tensor) -> Tensor:
+        shared, own, generated = self.shared[index], self.own[index], self.generated[index]
+        forked, overridden = own.shape[1], slice(self.length - self.width, self.length)
+        grouped = queries.view(len(queries), shared.shape[2], -1, block.head_dim)  # [branches, key heads, group, dim]
+
+        scores = torch.cat([self._by_sample(grouped, shared[0].mT), grouped @ generated[0].mT], dim=-1)
+        if forked:
+            scores[:forked, ..., overridden] = grouped[:forked] @ own[0].mT
+        weights = weigh(scores, bias, block.scale, block.softcap)
+
+        attended = weights[..., self.length :] @ generated[1]
+        if forked:
+            attended[:forked] += weights[:forked, ..., overridden] @ own[1]
+            weights[:forked, ..., overridden] = 0
+        return (attended + self._by_sample(weights[..., : self.length], shared[1])).view_as(queries)
+
+    def _by_sample(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Multiply [branches, heads, group, m] by each branch's own sample's part of [samples, heads, m, n]."""
+        slotted = rows.flatten(0, 1).index_select(0, self.to_slots).view(*matrices.shape[:2], -1, rows.shape[3])
+        products = (slotted @ matrices).view(len(self.to_slots), rows.shape[2], -1)
+        return products.index_select(0, self.from_slots).view(*rows.shape[:3], -1)

@@ -1,0 +1,76 @@
+"""What a model feeds its blocks for one prompt, recorded from its own forward pass."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from steering.model import Model, Prompt
+from steering.targets import Tokens
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Rotary angles and attention mask for one kind of block, over the prompt and the longest reply."""
+
+    cos: Tensor  # [positions, head_dim]
+    sin: Tensor
+    visible: Tensor  # [queries, keys]
+
+
+@dataclass(frozen=True)
+class Layout:
+    embeddings: Tensor  # [prompt, width], with the vision tower's output in place
+    frames: dict[str, Frame]  # by kind of block
+    tokens: Tokens
+    max_new_tokens: int
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    @property
+    def nbytes(self) -> int:
+        return self.embeddings.nbytes + sum(f.visible.nbytes + 2 * f.cos.nbytes for f in self.frames.values())
+
+    def first_affected(self, first_steered: int) -> int:
+        """Positions before the first steered one keep their states, unless they attend forwards, as in PaliGemma."""
+        looks_ahead = any(frame.visible[:first_steered, first_steered:].any() for frame in self.frames.values())
+        return 0 if looks_ahead else first_steered
+
+
+def block_kinds(stack: Any) -> list[str]:
+    return getattr(stack.config, "layer_types", None) or ["full_attention"] * len(stack.layers)
+
+
+class _Recorder(nn.Module):
+    """Stands in for a block, and keeps its arguments."""
+
+    def forward(self, hidden: Tensor, **arguments: Any) -> Tensor:
+        self.hidden, self.arguments = hidden, arguments
+        return hidden
+
+    def frame(self) -> Frame:
+        cos, sin = self.arguments["position_embeddings"]
+        mask, size = self.arguments["attention_mask"], self.hidden.shape[1]
+        if mask is None:  # transformers leaves out a mask that is plainly causal.
+            return Frame(cos[0], sin[0], torch.ones(size, size, dtype=torch.bool, device=cos.device).tril())
+        return Frame(cos[0], sin[0], mask[0, 0] == 0 if mask.is_floating_point() else mask[0, 0])
+
+
+def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
+    """Run all of the model but its blocks, on the prompt and a placeholder reply."""
+    inputs = model.to_device(prompt.inputs)
+    for name, filler in {"input_ids": model.end_ids[0], "attention_mask": 1, "token_type_ids": 1}.items():
+        if name in inputs:
+            inputs[name] = pad(inputs[name], (0, max_new_tokens), value=filler)
+    stack = model.stack
+    blocks, recorders = stack.layers, [_Recorder() for _ in stack.layers]
+    stack.layers = nn.ModuleList(recorders)
+    try:
+        model.network.base_model(**inputs, use_cache=False)
+    finally:
+        stack.layers = blocks
+    frames = {kind: recorder.frame() for kind, recorder in dict(zip(block_kinds(stack), recorders, strict=True)).items()}
+    return Layout(recorders[0].hidden[0, : len(prompt)], frames, prompt.tokens, max_new_tokens)

@@ -1,0 +1,128 @@
+"""Read the prompt: once for the unsteered trunk, and from its own layer onwards for each branch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workers.engine import Steer
+from workers.fork.attention import Mask, attend
+from workers.fork.blocks import Block, Decoder, Kernels
+from workers.fork.layout import Layout
+
+KeysValues = tuple[Tensor, Tensor]  # each [rows, heads, positions, head_dim]
+EAGER = Kernels()
+
+
+class Span:
+    """Positions `start` to `stop` of a layout, ready to go through blocks."""
+
+    def __init__(self, layout: Layout, start: int, stop: int) -> None:
+        self.start, self.stop = start, stop
+        frames, dtype = layout.frames.items(), layout.embeddings.dtype
+        self.angles = {kind: (f.cos[None, start:stop], f.sin[None, start:stop]) for kind, f in frames}
+        self.masks = {kind: Mask(f.visible[start:stop, :stop], dtype) for kind, f in frames}
+
+    def run(
+        self, block: Block, hidden: Tensor, past: KeysValues | None, kernels: Kernels, outputs: "Span | None" = None
+    ) -> tuple[Tensor, KeysValues]:
+        """Return the block's output, over `outputs` if only its last positions matter, and the new keys and values.
+
+        `past` holds one row, which all rows share, and covers at least the positions before the span.
+        """
+        queries, new_keys, new_values = kernels.open(block, hidden, *self.angles[block.kind])
+        keys, values = new_keys, new_values
+        if past and self.start:
+            keys, values = (
+                torch.cat([old[:, :, : self.start].expand(len(new), -1, -1, -1), new], dim=2)
+                for old, new in zip(past, (new_keys, new_values), strict=True)
+            )
+        if outputs:
+            kept, kernels = outputs.start - self.start, EAGER
+            queries, hidden = queries[:, :, kept:], hidden[:, kept:]
+        mask = (outputs or self).masks[block.kind]
+        attended = attend(queries, keys, values, mask, block.scale, block.softcap, kernels.weigh)
+        return kernels.close(block, hidden, attended), (new_keys, new_values)
+
+
+@dataclass(frozen=True, eq=False)
+class Trunk:
+    """The unsteered pass over the prompt, and perhaps over a draft of the reply."""
+
+    layout: Layout
+    inputs: list[Tensor]  # what each block reads: [1, positions, width]
+    caches: list[KeysValues]  # for each block
+
+    def __len__(self) -> int:
+        return self.inputs[0].shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.inputs) * (self.inputs[0].nbytes + 2 * self.caches[0][0].nbytes)
+
+    @classmethod
+    def grow(cls, decoder: Decoder, layout: Layout) -> "Trunk":
+        return cls(layout, *_unsteered(decoder, Span(layout, 0, len(layout)), layout.embeddings[None], None))
+
+    def with_draft(self, decoder: Decoder, draft: Sequence[int]) -> "Trunk":
+        hidden = decoder.embed(torch.tensor([draft], device=self.inputs[0].device))
+        inputs, caches = _unsteered(decoder, Span(self.layout, len(self), len(self) + len(draft)), hidden, self)
+        return Trunk(
+            self.layout,
+            [torch.cat(pair, dim=1) for pair in zip(self.inputs, inputs, strict=True)],
+            [
+                (torch.cat([old[0], new[0]], dim=2), torch.cat([old[1], new[1]], dim=2))
+                for old, new in zip(self.caches, caches, strict=True)
+            ],
+        )
+
+
+def _unsteered(
+    decoder: Decoder, span: Span, hidden: Tensor, past: Trunk | None
+) -> tuple[list[Tensor], list[KeysValues]]:
+    inputs, caches = [], []
+    for index, block in enumerate(decoder.blocks):
+        inputs.append(hidden)
+        hidden, cache = span.run(block, hidden, past.caches[index] if past else None, EAGER)
+        caches.append(cache)
+    return inputs, caches
+
+
+def first_block(decoder: Decoder, steer: Steer | None) -> int:
+    """The first block that a branch runs itself. All run the last one, so that all reach their logits the same way."""
+    last = len(decoder.blocks) - 1
+    return min(steer.layer + 1, last) if steer else last
+
+
+def branch(
+    decoder: Decoder, trunk: Trunk, span: Span, outputs: Span, steers: Sequence[Steer | None], kernels: Kernels
+) -> tuple[Tensor, list[KeysValues]]:
+    """Run branches, sorted by layer, as one batch that each joins at its first block.
+
+    Return their final states over `outputs`, and the keys and values of every block that any of them ran.
+    """
+    firsts = [first_block(decoder, steer) for steer in steers]
+    last = len(decoder.blocks) - 1
+    hidden = trunk.inputs[0][:0, span.start : span.stop]
+    caches = []
+    for index in range(firsts[0], last + 1):
+        if joining := [steer for steer, first in zip(steers, firsts, strict=True) if first == index]:
+            state = trunk.inputs[index][:, span.start : span.stop]
+            hidden = torch.cat([hidden, _steered(state, joining, index - 1, trunk.layout, span)])
+        only = outputs if index == last else None
+        hidden, cache = span.run(decoder.blocks[index], hidden, trunk.caches[index], kernels, only)
+        caches.append(cache)
+    return _steered(hidden, steers, last, trunk.layout, outputs), caches
+
+
+def _steered(hidden: Tensor, steers: Sequence[Steer | None], layer: int, layout: Layout, span: Span) -> Tensor:
+    """Return a row for each steer, changed if `layer` is the one that it steers."""
+    masks = np.zeros((len(steers), span.stop, 1), bool)
+    deltas = np.zeros((len(steers), 1, hidden.shape[2]), np.float32)
+    for row, steer in enumerate(steers):
+        if steer and steer.layer == layer:
+            masks[row, : len(layout), 0], deltas[row] = layout.tokens.select(steer.target), steer.delta
+    mask = torch.from_numpy(masks[:, span.start :]).to(hidden.device)
+    return torch.where(mask, hidden + torch.from_numpy(deltas).to(hidden), hidden)
