@@ -1,0 +1,114 @@
+"""Committed rows are seen exactly once, whoever holds the file and wherever the writer dies."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import duckdb
+import pytest
+
+import warehouse
+from warehouse import reader
+from warehouse.writer import writing
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "it's [a]=résultat"
+
+
+def add(writer, *numbers):
+    writer.add_rows("replies", [{"cell": n, "input": n, "reply": str(n)} for n in numbers])
+    writer.flush()
+
+
+def cells(root):
+    with warehouse.open(root) as connection:
+        return [cell for (cell,) in connection.sql("SELECT cell FROM stored.replies ORDER BY ALL").fetchall()]
+
+
+@contextmanager
+def notebook(root, read_only=True):
+    hold = f"import duckdb, sys; c = duckdb.connect(sys.argv[1], {read_only}); print(flush=True); sys.stdin.read()"
+    command = [sys.executable, "-c", hold, root / "warehouse.duckdb"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        yield
+
+
+def test_rows_are_visible_before_and_after_they_are_ingested(root):
+    with writing(root) as writer:
+        add(writer, 1)
+        assert cells(root) == [1]
+        writer.ingest()
+        add(writer, 2)
+        assert cells(root) == [1, 2]
+    assert cells(root) == [1, 2]
+    assert not list((root / "parts").iterdir())
+
+
+def test_a_notebook_delays_ingest_and_loses_nothing(root):
+    with writing(root) as writer:
+        with notebook(root):
+            add(writer, 1)
+            writer.ingest()
+            assert len(list((root / "parts").iterdir())) == 1
+            assert cells(root) == [1]
+        writer.ingest()
+        assert not list((root / "parts").iterdir())
+    assert cells(root) == [1]
+
+
+def test_a_crash_around_ingest_repeats_no_row(root):
+    with writing(root) as writer:
+        add(writer, 1)
+        [part] = (root / "parts").iterdir()
+        ingested = part.read_bytes()
+    part.write_bytes(ingested)  # as if the writer died before deleting it
+    (root / "parts/replies.1.parquet.tmp").write_bytes(ingested[:20])  # or while writing another
+    assert cells(root) == [1]
+    with writing(root):
+        pass
+    assert cells(root) == [1]
+    assert not list((root / "parts").iterdir())
+
+
+def test_what_was_added_survives_an_error(root):
+    with pytest.raises(KeyboardInterrupt), writing(root) as writer:
+        writer.add_rows("replies", [{"cell": 1, "input": 1, "reply": ""}])
+        raise KeyboardInterrupt
+    assert cells(root) == [1]
+
+
+def test_a_second_writer_is_refused(root):
+    with writing(root), pytest.raises(warehouse.WarehouseError, match="another submit"), writing(root):
+        pass
+
+
+def test_a_program_that_holds_the_file_for_writing_is_named(root, monkeypatch):
+    monkeypatch.setattr(reader, "PATIENCE_SECONDS", 0.1)
+    with writing(root):
+        pass
+    with notebook(root, read_only=False), pytest.raises(warehouse.WarehouseError, match="read-only"):
+        cells(root)
+
+
+def test_older_duckdb_clients_can_open_the_file(root):
+    with writing(root) as writer:
+        add(writer, 1)
+    with warehouse.open(root) as connection:
+        [(tags,)] = connection.sql("SELECT tags FROM duckdb_databases() WHERE database_name = 'disk'").fetchall()
+    assert tags["storage_version"].startswith("v1.0.0")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("UPDATE stored.format SET version = 99", "format 99"), ("DROP TABLE stored.format", "not a steering warehouse")],
+)
+def test_a_newer_or_foreign_file_is_refused(root, change, message):
+    with writing(root):
+        pass
+    with duckdb.connect(root / "warehouse.duckdb") as connection:
+        connection.execute(change)
+    with pytest.raises(warehouse.WarehouseError, match=message):
+        cells(root)

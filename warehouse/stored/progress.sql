@@ -1,0 +1,11 @@
+-- Snapshots of each run that had work to do.
+CREATE TABLE stored.progress (
+    manifest BIGINT NOT NULL,
+    started_at TIMESTAMP NOT NULL,
+    noted_at TIMESTAMP NOT NULL,
+    state VARCHAR NOT NULL,  -- running, finished or stopped
+    answered BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    remaining BIGINT NOT NULL,  -- at most
+    rate DOUBLE  -- answers a second, lately
+);

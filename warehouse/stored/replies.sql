@@ -1,0 +1,7 @@
+-- What the model said. The one writer never repeats a key; an index would cost five times the time and size.
+CREATE TABLE stored.replies (
+    cell BIGINT NOT NULL,
+    input BIGINT NOT NULL,
+    reply VARCHAR NOT NULL,
+    margin FLOAT  -- for the baseline: how far its first token led the runner-up, in logits
+);

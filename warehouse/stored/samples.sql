@@ -1,0 +1,15 @@
+-- A manifest's samples, as each model is asked them.
+CREATE TABLE stored.samples (
+    manifest BIGINT NOT NULL,
+    model VARCHAR NOT NULL,
+    dataset VARCHAR NOT NULL,
+    split VARCHAR NOT NULL,
+    sample VARCHAR NOT NULL,
+    input BIGINT NOT NULL,  -- the input key
+    rubric BIGINT NOT NULL,  -- the key of the metric's version, the gold answer and the choices
+    images VARCHAR[] NOT NULL,  -- SHA-256 of each
+    question VARCHAR NOT NULL,
+    gold VARCHAR NOT NULL,
+    choices VARCHAR[] NOT NULL,
+    metric VARCHAR NOT NULL
+);

@@ -1,0 +1,8 @@
+-- Kept apart from replies, so that a corrected gold answer or metric needs no model.
+CREATE TABLE stored.scores (
+    cell BIGINT NOT NULL,
+    input BIGINT NOT NULL,
+    rubric BIGINT NOT NULL,
+    outcome VARCHAR NOT NULL,
+    score DOUBLE NOT NULL
+);

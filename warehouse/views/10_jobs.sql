@@ -1,0 +1,5 @@
+-- Each job's latest manifest, which the other views follow.
+CREATE OR REPLACE VIEW jobs AS
+SELECT job, manifest, digest, submitted_at, resolved::JSON AS resolved
+FROM stored.manifests
+QUALIFY manifest = max(manifest) OVER (PARTITION BY job);

@@ -1,0 +1,112 @@
+"""The one writer: rows are committed as Parquet parts, and move into the database when it is free."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from warehouse import reader
+from warehouse.folder import (
+    FORMAT,
+    TABLES,
+    VIEWS,
+    Folder,
+    WarehouseError,
+    commit,
+    connect_in_memory,
+    literal,
+    run_files,
+    select_from,
+)
+
+MEMORY_LIMIT = "700MB"  # Beyond this DuckDB spills to disk.
+
+
+class Writer:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.buffer: dict[str, list[pa.Table]] = defaultdict(list)
+        with connect_in_memory() as empty:
+            run_files(empty, TABLES.values())
+            self.schemas = {name: empty.table(f"stored.{name}").to_arrow_table().schema for name in TABLES}
+
+    def add(self, relation: str, columns: Mapping[str, Any]) -> None:
+        self.buffer[relation].append(pa.table(columns, self.schemas[relation]))
+
+    def add_rows(self, relation: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        self.buffer[relation].append(pa.Table.from_pylist(rows, self.schemas[relation]))
+
+    def flush(self) -> None:
+        """Commit what was added, each relation in the order in which it was first added to."""
+        for relation in list(self.buffer):
+            if rows := pa.concat_tables(self.buffer[relation]):
+                sink = pa.BufferOutputStream()
+                pq.write_table(rows, sink)
+                commit(self.folder.parts / f"{relation}.{time.time_ns()}.parquet", sink.getvalue())
+            del self.buffer[relation]
+
+    def read(self) -> duckdb.DuckDBPyConnection:
+        self.flush()
+        return reader.connect(self.folder.root).execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+
+    def ingest(self) -> None:
+        """Move the parts into the database, unless a reader holds it. Views see them either way."""
+        self.flush()
+        if not any(self.folder.parts.glob("*.parquet")):
+            return
+        with connect_in_memory() as connection:
+            if not self.folder.attach(connection, read_only=False):
+                return
+            connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET preserve_insertion_order = false")
+            waiting = self.folder.waiting(connection)
+            connection.execute("USE disk; BEGIN")
+            for relation, parts in waiting.items():
+                connection.execute(f"INSERT INTO stored.{relation} {select_from(parts)}")
+                connection.execute("INSERT INTO stored.ledger SELECT unnest(?)", [[part.name for part in parts]])
+            run_files(connection, VIEWS)
+            connection.execute("COMMIT")
+            # Delete while the database is still ours, when no reader can be using a part.
+            ingested = {name for (name,) in connection.sql("SELECT part FROM stored.ledger").fetchall()}
+            for part in self.folder.parts.iterdir():
+                if part.name in ingested or part.suffix == ".tmp":
+                    part.unlink()
+
+
+@contextmanager
+def writing(root: Path) -> Iterator[Writer]:
+    """Become the warehouse's writer, creating it if need be. What was added is kept however the block ends."""
+    folder = Folder(root.resolve())
+    try:
+        folder.parts.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.lock).acquire(timeout=1)
+    except Timeout as error:
+        raise WarehouseError(f"another submit is writing to {root}; wait for it, or use another --warehouse") from error
+    except OSError as error:
+        raise WarehouseError(f"cannot write to {root}: {error.strerror}") from error
+    with lock:
+        if not folder.database.exists():
+            _create(folder.database)
+        writer = Writer(folder)
+        try:
+            yield writer
+        finally:
+            writer.ingest()
+
+
+def _create(database: Path) -> None:
+    temporary = database.with_suffix(".new")
+    temporary.unlink(missing_ok=True)
+    with connect_in_memory() as connection:
+        # DuckDB 1.x clients refuse the default file format.
+        connection.execute(f"ATTACH {literal(temporary)} AS disk (STORAGE_VERSION 'v1.0.0'); USE disk")
+        connection.execute("CREATE SCHEMA stored; CREATE TABLE stored.ledger (part VARCHAR NOT NULL)")
+        connection.execute(f"CREATE TABLE stored.format AS SELECT {FORMAT} AS version")
+        run_files(connection, [*TABLES.values(), *VIEWS])
+    temporary.replace(database)
