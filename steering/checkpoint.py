@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -25,11 +26,17 @@ class Checkpoint:
     stack_type: str
     width: int
     depth: int
+    config: dict[str, Any] = field(compare=False, repr=False)
 
     @property
     def name(self) -> str:
         """What to call it in stored results, which hold no absolute path."""
         return self.location.name if isinstance(self.location, Path) else self.location
+
+    @property
+    def parameters(self) -> int:
+        """Roughly, in the language stack."""
+        return 12 * self.width**2 * self.depth
 
     @property
     def family(self) -> Family:
@@ -69,7 +76,7 @@ def pin(name: str, relative_to: Path, revision: str | None = None) -> Checkpoint
         raise InputError(unknown("language stack", stack_type, STACKS))
     width = text_config.get("hidden_size", STACKS[stack_type].width)
     depth = text_config.get("num_hidden_layers", STACKS[stack_type].depth)
-    return Checkpoint(location, revision, model_type, stack_type, width, depth)
+    return Checkpoint(location, revision, model_type, stack_type, width, depth, config)
 
 
 def _hub_config(repo: str, revision: str | None) -> Path:

@@ -12,7 +12,7 @@ import transformers
 
 from steering import pictures
 from steering.checkpoint import Checkpoint
-from steering.errors import SampleError
+from steering.errors import InputError, SampleError
 from steering.families import Family
 from steering.targets import Tokens
 
@@ -89,7 +89,7 @@ class Model:
             folder, dtype=getattr(torch, dtype), device_map=device, use_safetensors=True, output_loading_info=True
         )
         if missing := sorted(report["missing_keys"]):  # transformers would go on with random weights.
-            raise ValueError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
+            raise InputError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
         return cls(network, Codec.load(family, folder, settings))
 
     @property

@@ -41,6 +41,10 @@ class Recipe:
     def key(self) -> int:
         return key("vector", self.provenance)
 
+    @property
+    def file_name(self) -> str:
+        return f"{self.method}-{self.key:016x}.safetensors"
+
 
 def to_safetensors(recipe: Recipe, directions: Floats) -> bytes:
     """Serialise `directions`, [layers, width], with the recipe as metadata."""

@@ -17,3 +17,14 @@ def checkpoint(tmp_path_factory):
         return pin(str(folder), folder)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def ray_address():
+    """One private Ray, which the whole run shares."""
+    from orchestrator.cluster import private_ray
+
+    with private_ray():
+        import ray
+
+        yield ray.get_runtime_context().gcs_address

@@ -37,6 +37,10 @@ class Setup:
         engine = (self.engine, VERSIONS[self.engine])
         return key("setup", self.checkpoint.revision, engine, self.dtype, self.device, self.processor)
 
+    @property
+    def weight_bytes(self) -> int:
+        return self.checkpoint.parameters * (4 if self.dtype == "float32" else 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Steer:

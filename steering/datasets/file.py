@@ -1,6 +1,7 @@
 """The user's own questions, from a CSV, JSON Lines or Parquet file."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,8 @@ from steering.identity import key
 from steering.pictures import Picture
 from steering.rows import Row, as_text, read_rows
 
+COLUMNS = ("id", "image", "question", "answer", "choices", "split")
+IMAGE_FILE = re.compile(r"\.(png|jpe?g|webp|gif|bmp|tiff?)\b", re.IGNORECASE)
 TEST_ONE_IN = 4
 MISSING_IMAGES_SHOWN = 10
 
@@ -22,6 +25,11 @@ def read(settings: Settings) -> list[Item]:
     for column in ("id", "split"):
         if any(column in row.values for row in rows) and (bare := [r for r in rows if column not in r.values]):
             raise bare[0].error(f"no value for '{column}', though other rows have one")
+    # Under another header the images would be ignored, and the model would answer blind.
+    if not any("image" in row.values for row in rows):
+        for column, value in rows[0].values.items():
+            if column not in COLUMNS and (column == "images" or IMAGE_FILE.search(str(value))):
+                raise rows[0].error(f"the column '{column}' names an image; call it 'image'")
     _check_images_exist(rows, folder)
 
     picture_of = cache(Picture.of)

@@ -17,6 +17,8 @@ class Family:
     images: Literal["never", "optional", "always"]
     settings: frozenset[str]  # what a job's `processor:` may set; transformers ignores any other key in silence
     encode: Callable[[Any, Sequence[Any], str], Any]  # processor, images, text -> the network's inputs
+    # config, processor settings -> about how many tokens an image takes, for estimates
+    image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
 
 
 @dataclass(frozen=True)

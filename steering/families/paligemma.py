@@ -19,4 +19,5 @@ FAMILY = Family(
     images="always",
     settings=IMAGE_SETTINGS,
     encode=encode,
+    image_tokens=lambda config, settings: config["text_config"].get("num_image_tokens", 256),
 )

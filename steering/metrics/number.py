@@ -17,7 +17,7 @@ WORDS = re.compile(rf"\b(?:(?:{_UNDER_1000}|a) thousand\b(?: (?:and )?{_UNDER_10
 NUMBER = r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?!\w|\.\d)"
 # Where a reply has several numbers, these forms single out the answer.
 ANNOUNCED = re.compile(rf"(?:answer|total)(?: is| of)?[\s:*]*({NUMBER})(?!\s*(?:or\b|to\b|[-/]))")
-OPENING = re.compile(rf"\W*?({NUMBER})\**(?:\.\s+[^\W\d]|\s*\n\s*[^\W\d])")
+OPENING = re.compile(rf"\W*?({NUMBER})\**(?:\.\s|\s*\n)\s*[^\W\d](?!.*\n\d+\.\s)", re.DOTALL)  # but not a list
 NOTHING = re.compile(r"\bnone\b|\bthere (?:are|is) no\b(?! way)")
 PRONOUN = re.compile(r"\b(?:no|each|every|which|this|that|the|other) one\b")
 DENIAL = re.compile(r"\b(?:not|than|least|most|half|million|billion)\W+(?:a )?-?\d|\d (?:million|billion|and a half)")

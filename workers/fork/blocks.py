@@ -25,7 +25,9 @@ class Block(nn.Module):
         self.softcap: float | None = getattr(attention, "attn_logit_softcapping", None)
         self.qkv: nn.Module = _joined([attention.q_proj, attention.k_proj, attention.v_proj])
         self.before_attention, self.out, self.mlp = block.input_layernorm, attention.o_proj, block.mlp
-        self.after_attention, self.before_mlp, self.after_mlp = (getattr(block, n) if n else nn.Identity() for n in norms)
+        self.after_attention, self.before_mlp, self.after_mlp = (
+            getattr(block, n) if n else nn.Identity() for n in norms
+        )
 
     def open(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[rows, positions, width] -> queries, keys and values, each [rows, heads, positions, head_dim]."""

@@ -72,5 +72,7 @@ def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
         model.network.base_model(**inputs, use_cache=False)
     finally:
         stack.layers = blocks
-    frames = {kind: recorder.frame() for kind, recorder in dict(zip(block_kinds(stack), recorders, strict=True)).items()}
+    frames = {
+        kind: recorder.frame() for kind, recorder in dict(zip(block_kinds(stack), recorders, strict=True)).items()
+    }
     return Layout(recorders[0].hidden[0, : len(prompt)], frames, prompt.tokens, max_new_tokens)

@@ -1,0 +1,152 @@
+"""The command line. Each command imports what it needs, so that the quick ones start quickly."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import duckdb
+import typer
+from rich.console import Console
+
+import warehouse
+from steering.errors import InputError, unknown
+from warehouse import query, status, tables
+from warehouse.display import Grid, plain
+from warehouse.folder import Folder, commit
+
+FAILURES, BAD_INPUT, INTERRUPTED = 1, 2, 130
+RESUME = "What was finished is stored; submit the job again to go on."
+RESULTS = Path("results")
+
+app = typer.Typer(
+    help="Sweep activation steering over layers and strengths, and query every answer in SQL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Job = Annotated[Path, typer.Argument(help="A job file, or the name of one that ships, such as quickstart.")]
+Root = Annotated[Path, typer.Option("--warehouse", help="The folder that holds warehouse.duckdb.")]
+Engine = Annotated[str | None, typer.Option(help="fork, reference or vllm, in place of the job's engine.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def show(*items: Grid | str, stderr: bool = False) -> None:
+    # In a pipe nothing is folded, so that each row stays one line.
+    console = Console(stderr=stderr, width=None if sys.stdout.isatty() else 10_000)
+    for item in items:
+        console.print(plain(item) if isinstance(item, str) else item, soft_wrap=isinstance(item, str))
+
+
+def stop(message: str, code: int) -> typer.Exit:
+    show(message, stderr=True)
+    return typer.Exit(code)
+
+
+@contextmanager
+def explained(*also: type[Exception]) -> Iterator[None]:
+    expected: tuple[type[Exception], ...] = (InputError, warehouse.WarehouseError, *also)
+    try:
+        yield
+    except expected as error:
+        raise stop(f"error: {error}", BAD_INPUT) from error
+
+
+@app.command()
+def submit(
+    job: Job,
+    address: Annotated[str | None, typer.Option(help="Join this Ray cluster; by default a private one starts.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="By default one for each GPU, or each 8 cores.")] = None,
+    engine: Engine = None,
+    root: Root = RESULTS,
+) -> None:
+    """Run whatever of a job is not stored yet, then print its tables."""
+    import asyncio
+
+    from orchestrator.cluster import Cluster
+    from orchestrator.coordinator import Coordinator, WorkerError
+    from orchestrator.plan import make_plan
+    from orchestrator.progress import Display
+    from warehouse.writer import writing
+
+    display = Display(Console(stderr=True))
+    try:
+        with explained(), Cluster(address, workers, display.say) as cluster:
+            planned = make_plan(job, cluster.hardware(), engine)
+            with writing(root) as writer:
+                coordinator = Coordinator(planned, writer, cluster, display)
+                asyncio.run(coordinator.run())
+    except KeyboardInterrupt as error:
+        raise stop(f"Interrupted. {RESUME}", INTERRUPTED) from error
+    except WorkerError as error:
+        raise stop(f"error: {error}\n{RESUME}", FAILURES) from error
+    display.say(f"{coordinator.tally}\n" if coordinator.actors else "Everything was stored already.\n")
+    report(planned.name, None, root)
+    if coordinator.tally.failed:
+        with explained(), warehouse.open(root) as connection:
+            show(status.failures(connection, planned.name))
+        raise typer.Exit(FAILURES)
+
+
+@app.command()
+def plan(job: Job, engine: Engine = None, root: Root = RESULTS) -> None:
+    """Check a job, and count what is requested, stored and still to run. No model runs."""
+    from orchestrator.forecast import forecast
+    from orchestrator.plan import make_plan
+    from workers.hardware import detect
+
+    with explained():
+        planned = make_plan(job, detect(), engine)
+        with warehouse.open(root, missing_ok=True) as connection:
+            show(*forecast(planned, connection))
+
+
+@app.command("status")
+def show_status(root: Root = RESULTS) -> None:
+    """Show the progress, throughput and failures of running and past jobs."""
+    with explained(), warehouse.open(root) as connection:
+        show(status.runs(connection, status.is_being_written(Folder(root))))
+        if (failures := status.failures(connection)).rows:
+            show(failures)
+
+
+@app.command()
+def sql(
+    text: Annotated[str, typer.Argument(metavar="QUERY", help="Try the views answers, cells and results.")],
+    style: Annotated[Format, typer.Option("--format")] = Format.table,
+    root: Root = RESULTS,
+) -> None:
+    """Query the warehouse, also while a sweep runs."""
+    with explained(duckdb.Error), warehouse.open(root) as connection:
+        rows = query.select(connection, text)
+        if style == Format.table:
+            show(query.as_grid(rows))
+        else:
+            (query.write_csv if style == Format.csv else query.write_json)(rows, sys.stdout)
+
+
+@app.command()
+def report(
+    job: Annotated[str | None, typer.Argument(help="A job's name; by default, every job.")] = None,
+    out: Annotated[Path | None, typer.Option(help="By default, reports/ in the warehouse's folder.")] = None,
+    root: Root = RESULTS,
+) -> None:
+    """Print a job's tables from stored answers alone, and write them as Markdown."""
+    with explained(OSError), warehouse.open(root) as connection:
+        jobs = [name for (name,) in connection.sql("SELECT job FROM jobs ORDER BY job").fetchall()]
+        if job and job not in jobs:
+            raise InputError(unknown("job", job, jobs))
+        for name in [job] if job else jobs:
+            grids = tables.results(connection, name)
+            path, text = (out or Folder(root).reports) / f"{name}.md", tables.markdown(name, grids).encode()
+            if not path.exists() or path.read_bytes() != text:
+                commit(path, text)
+            show(*grids, tables.CAPTION if grids else f"{name} has chosen no cell yet.", f"Report: {path}")

@@ -1,0 +1,132 @@
+"""Ray: start a private local cluster or join one, and place workers on it."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from steering.errors import InputError
+from workers import hardware
+from workers.worker import Worker
+
+CORES_PER_WORKER = 8  # One process gains little from more threads.
+BYTES_PER_CPU_WORKER = 6 << 30  # besides its weights
+# Ray reads these when it is imported. By default it reports usage and listens on a routable address.
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+@contextmanager
+def private_ray() -> Iterator[str]:
+    """Run a Ray that listens on loopback alone, asks for a token and contacts nobody. Yield where to find it."""
+    # A short path, since Ray puts sockets under it and hangs if their names are too long.
+    with tempfile.TemporaryDirectory(prefix="steer-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        token = Path(folder) / "token"
+        token.touch(0o600)
+        token.write_text(secrets.token_hex(32))
+        # Without this file in its home, the dashboard asks cloud metadata addresses which cloud it is on.
+        (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
+        with patch.dict(os.environ, QUIET | LOOPBACK | {"RAY_AUTH_TOKEN_PATH": str(token)}):
+            os.environ.pop("RAY_AUTH_TOKEN", None)
+            import ray
+
+            for_workers = {"env_vars": {"HOME": str(Path.home())}}  # They need the Hugging Face cache and token.
+            try:
+                with patch.dict(os.environ, HOME=folder, PYTHONUSERBASE=site.getuserbase()):
+                    context = ray.init("local", runtime_env=for_workers, _temp_dir=folder, **OPTIONS)
+                yield f"Ray dashboard: http://{context.dashboard_url} (its token is in {token})"
+            finally:
+                ray.shutdown()
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[str]:
+    with patch.dict(os.environ, QUIET):
+        import ray
+
+        try:
+            context = ray.init(address, **OPTIONS)
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(f"cannot join Ray at {address}: {error}") from error
+        try:
+            yield f"Joined Ray at {address}. Dashboard: http://{context.dashboard_url}"
+        finally:
+            ray.shutdown()
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    cpus: float
+    gpus: int
+    memory: float
+
+
+def place(nodes: Sequence[Node], device: str, weight_bytes: int, wanted: int | None) -> list[tuple[Node, float]]:
+    """Return a node and a share of its CPUs for each worker."""
+    if device == "cuda":
+        hosts = [node for node in nodes for _ in range(node.gpus)]
+        if len(hosts) < (wanted or 1):
+            raise InputError(f"the job needs {wanted or 1} GPU(s), one for each worker, and Ray has {len(hosts)}")
+        return [(node, min(node.cpus // node.gpus, CORES_PER_WORKER)) for node in hosts[:wanted]]
+    if not (nodes := [node for node in nodes if node.cpus]):
+        raise InputError("no node of this Ray cluster has a CPU to give")
+    if wanted:
+        hosts = [nodes[number % len(nodes)] for number in range(wanted)]
+    else:
+        fits = [min(n.cpus // CORES_PER_WORKER, n.memory // (weight_bytes + BYTES_PER_CPU_WORKER)) for n in nodes]
+        hosts = [node for node, count in zip(nodes, fits, strict=True) for _ in range(max(1, int(count)))]
+    # Ray takes whole CPUs, or a fraction of one.
+    return [(node, int(share := node.cpus / hosts.count(node)) or int(share * 100) / 100) for node in hosts]
+
+
+class Cluster(ExitStack):
+    """Starts or joins Ray only when something needs it."""
+
+    def __init__(self, address: str | None, workers: int | None, say: Callable[[str], None]) -> None:
+        super().__init__()
+        self.address, self.workers, self.say = address, workers, say
+        self.worker_class: type = Worker
+        self.connected = False
+
+    def _ray(self) -> Any:
+        if not self.connected:
+            self.say(self.enter_context(joined_ray(self.address) if self.address else private_ray()))
+            self.connected = True
+        import ray
+
+        return ray
+
+    def hardware(self) -> hardware.Hardware:
+        """Describe the machines that will run the job."""
+        if not self.address:
+            return hardware.detect()
+        ray = self._ray()
+        probe = ray.remote(num_cpus=0, num_gpus=0.01 if ray.cluster_resources().get("GPU") else 0)(hardware.detect)
+        found: hardware.Hardware = ray.get(probe.remote())
+        return found
+
+    def start_workers(self, device: str, weight_bytes: int) -> list[Any]:
+        ray = self._ray()
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        nodes = [Node(name, r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0)) for name, r in offers.items()]
+        return [
+            ray.remote(self.worker_class)
+            .options(
+                num_cpus=cpus,
+                num_gpus=int(device == "cuda"),
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
+            )
+            .remote()
+            for node, cpus in place(nodes, device, weight_bytes, self.workers)
+        ]

@@ -1,0 +1,69 @@
+"""Tell the warehouse what a job asks for, and which cells it chose."""
+
+import json
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from orchestrator.plan import Plan
+from orchestrator.stage import Cell, Stage
+from orchestrator.sweep import now
+from steering.errors import SampleError
+from steering.identity import key
+from steering.pictures import Picture
+from steering.samples import Sample
+from warehouse.writer import Writer
+
+CHOSEN = """
+    SELECT cell FROM requests
+    WHERE is_current AND selected_on = $split
+        AND (manifest, study, model, dataset) = ($manifest, $study, $model, $dataset)
+"""
+
+
+def declare(plan: Plan, writer: Writer) -> int:
+    """Make the plan its job's latest manifest, unless it already is, and return the manifest's number."""
+    cells = [stage.labels | cell.labels | {"search": stage.search} for stage in plan.stages for cell in stage.cells]
+    splits = {(stage.subject.name, stage.dataset, stage.split): stage for stage in plan.stages}.values()
+    samples = [stage.labels | _columns(sample) for stage in splits for sample in stage.samples]
+    digest = key("manifest", plan.resolved, cells, samples)
+    with writer.read() as connection:
+        latest = connection.execute("SELECT manifest, digest FROM jobs WHERE job = ?", [plan.name]).fetchall()
+        if latest and latest[0][1] == digest:
+            return int(latest[0][0])
+        seen = {image for (image,) in connection.sql("SELECT image FROM stored.thumbnails").fetchall()}
+
+    manifest = max(time.time_ns(), latest[0][0] + 1 if latest else 0)
+    pictures = {p for stage in splits for sample in stage.samples for p in sample.pictures if p.digest not in seen}
+    with ThreadPoolExecutor() as pool:
+        writer.add_rows("thumbnails", list(pool.map(_thumbnail, pictures)))
+    writer.add_rows("cells", [row | {"manifest": manifest} for row in cells])
+    writer.add_rows("samples", [row | {"manifest": manifest} for row in samples])
+    job = {"job": plan.name, "digest": digest, "submitted_at": now(), "resolved": json.dumps(plan.resolved)}
+    writer.add_rows("manifests", [job | {"manifest": manifest}])
+    writer.flush()
+    return manifest
+
+
+def select(manifest: int, stage: Stage, cells: Sequence[Cell], writer: Writer) -> None:
+    place = stage.labels | {"manifest": manifest}
+    with writer.read() as connection:
+        standing = {cell for (cell,) in connection.execute(CHOSEN, place).fetchall()}
+    if standing != {cell.key for cell in cells}:
+        choice = place | {"selected_on": stage.split, "chosen_at": now()}
+        writer.add_rows("selections", [choice | {"cell": cell.key} for cell in cells])
+
+
+def _columns(sample: Sample) -> dict[str, Any]:
+    rubric = sample.rubric
+    asked = {"sample": sample.id, "input": sample.key, "images": [p.digest for p in sample.pictures]}
+    marked = {"rubric": rubric.key, "gold": rubric.gold, "choices": rubric.choices, "metric": rubric.metric_name}
+    return asked | marked | {"question": sample.prompt}
+
+
+def _thumbnail(picture: Picture) -> dict[str, Any]:
+    try:
+        return {"image": picture.digest, "jpeg": picture.thumbnail()}
+    except SampleError:  # Its samples fail by name when they run.
+        return {"image": picture.digest}

@@ -1,0 +1,92 @@
+"""Show how a run is going: a live bar on a terminal, and plain lines elsewhere."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+
+from warehouse.display import plain
+
+LINE_SECONDS = 10
+RATE_SECONDS = 60
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+@dataclass
+class Pace:
+    """How fast something has grown lately."""
+
+    total: int = 0
+    recent: deque[tuple[float, int]] = field(default_factory=deque)  # times, and the total at each
+
+    def add(self, amount: int, seconds: float) -> None:
+        at = time.monotonic()
+        if not self.recent:  # Loading is no part of the rate.
+            self.recent.append((at - seconds, 0))
+        self.total += amount
+        self.recent.append((at, self.total))
+        while self.recent[1][0] < at - RATE_SECONDS:
+            self.recent.popleft()
+
+    @property
+    def rate(self) -> float | None:
+        if not self.recent:
+            return None
+        (start, before), (end, after) = self.recent[0], self.recent[-1]
+        return (after - before) / max(end - start, 1e-3)
+
+
+@dataclass
+class Tally:
+    pairs: Pace = field(default_factory=Pace)
+    cost: Pace = field(default_factory=Pace)  # as the scheduler weighs work: a sample's first visit costs extra
+    failed: int = 0
+    remaining: int = 0  # at most, of the stages that have begun
+    remaining_cost: int = 0
+    leading: str | None = None
+
+    @property
+    def answered(self) -> int:
+        return self.pairs.total - self.failed
+
+    def __str__(self) -> str:
+        parts = [f"{self.answered:,} answered"]
+        if self.failed:
+            parts.append(f"{self.failed:,} failed")
+        if self.pairs.rate:
+            parts.append(f"{self.pairs.rate:,.1f}/s")
+        if self.remaining:
+            time_left = f" ({duration(self.remaining_cost / self.cost.rate)})" if self.cost.rate else ""
+            parts.append(f"up to {self.remaining:,} left{time_left}")
+        return ", ".join(parts)
+
+
+class Display:
+    def __init__(self, console: Console) -> None:
+        self.console, self.last_line = console, (0.0, 0)
+        self.live = Live(console=console, auto_refresh=False, transient=True)
+
+    def say(self, message: str) -> None:
+        self.console.print(plain(message), soft_wrap=True)
+
+    def show(self, tally: Tally) -> None:
+        done = tally.pairs.total
+        leading = f"leading: {tally.leading}" if tally.leading else ""
+        if self.console.is_interactive:
+            self.live.start()
+            bar = ProgressBar(total=done + tally.remaining, completed=done, width=60)
+            self.live.update(Group(bar, plain(f"\n{tally}\n{leading}")), refresh=True)
+        elif done > self.last_line[1] and time.monotonic() > self.last_line[0] + LINE_SECONDS:
+            self.last_line = time.monotonic(), done
+            self.say("; ".join(filter(None, [str(tally), leading])))
+
+    def close(self) -> None:
+        self.live.stop()

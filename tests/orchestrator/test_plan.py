@@ -1,0 +1,144 @@
+"""Bad jobs are refused with their line, and keys change exactly when an answer could."""
+
+import re
+import shutil
+
+import pytest
+
+from orchestrator.plan import make_plan
+from tests import tiny
+from workers.hardware import Hardware
+
+CPU = Hardware({"cpu": False})
+
+
+@pytest.mark.parametrize("command", ["plan", "submit"])
+@pytest.mark.parametrize(
+    ("old", "new", "line", "message"),
+    [
+        ("alphas:", "alpha:", 21, "unknown key 'alpha'; did you mean 'alphas'?"),
+        ("    dtype:", "    dtyep:", 6, "did you mean 'dtype'?"),
+        ("concepts:", "concept:", 7, "did you mean 'concepts'?"),
+        ("dtype: float32", "processor: {do_image_spliting: false}", 6, "did you mean 'do_image_splitting'?"),
+        ("dtype: float32", "dtype: fp32", 6, "'float32'"),
+        ("questions.jsonl", "lost.jsonl", 11, "lost.jsonl: No such file"),
+        ("quantity.csv", "lost.csv", 8, "lost.csv: No such file"),
+        ("path: /", "path: /lost/", 4, "there is no folder"),
+        ("0..2", "0..4", 20, "layer 4 is out of range: tiny can be steered at 0..3"),
+        ("0..2", "\n      - 1\n      - -1", 22, "layer -1 is out of range"),
+        ("0..2", "0-2", 20, "such as 5..20"),
+        ("[1.0, 8.0]", "[1.0, .nan]", 21, "finite"),
+        ("[1.0, 8.0]", "[]", 21, "at least 1"),
+        ("[mean_shift]", "[meanshift]", 18, "did you mean 'mean_shift'?"),
+        ("[text, image]", "[text, images]", 19, "did you mean 'image'?"),
+        ("search: full", "search: fast", 22, "unknown search 'fast'"),
+        ("search: full", "models: [tony]", 22, "did you mean 'tiny'?"),
+        ("kind: grid", "kind: gird", 17, "did you mean 'grid'?"),
+        ("metric: number", "metric: numbers", 12, "did you mean 'number'?"),
+        ("metric: number", "metric: choice", 12, "questions.jsonl:1: the metric 'choice' cannot read the answer '0'"),
+        ("    metric: number\n", "", 10, "metric: Field required"),
+        ("concept: quantity", "concept: count", 13, "did you mean 'counting'?"),
+        ("max_new_tokens: 1", "size: 10", 14, "does not apply"),
+        ("name: look", "name: ../look", 1, "name"),
+        ("    search: full", "    layers: [1]", 22, "duplicate key"),
+        ("    kind: grid", "\tkind: grid", 17, "cannot start any token"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(project, command, old, new, line, message):
+    project.edit("job.yaml", old, new)
+    result = project.call(command, project.job)
+    assert result.exit_code == 2
+    assert re.search(rf"job\.yaml:{line}: .*{re.escape(message)}", result.stderr), result.stderr
+    assert not project.warehouse.exists()
+
+
+def test_a_backbone_of_another_width_is_refused(project, checkpoint):
+    project.edit("job.yaml", str(checkpoint("llama").location), str(checkpoint("llama", width=48).location))
+    assert "job.yaml:5: models.tiny.backbone: the backbone is 48 wide" in project.call("plan", project.job).stderr
+
+
+def test_a_text_only_model_is_not_given_images(project, checkpoint):
+    project.edit("job.yaml", str(checkpoint("idefics3").location), str(checkpoint("gemma2").location))
+    assert "reads only text, but mine has images" in project.call("plan", project.job).stderr
+
+
+def test_a_target_that_selects_no_token_is_refused(project):
+    project.edit("questions.jsonl", '"image": "3.png", ', "")
+    assert "'image' selects no token: sample q3" in project.call("plan", project.job).stderr
+
+
+def test_all_that_is_missing_is_named_at_once(project):
+    for name in ("quantity.csv", "1.png", "2.png"):
+        (project.folder / name).unlink()
+    project.edit("job.yaml", "0..2", "[9]")
+    errors = project.call("plan", project.job).stderr
+    assert all(part in errors for part in ("quantity.csv", "questions.jsonl:2", "2.png", "layer 9"))
+
+
+@pytest.mark.parametrize("text", ["", "- a list", "just words", "\0"])
+def test_what_is_not_a_job_is_refused(project, text):
+    project.job.write_text(text)
+    assert project.call("plan", project.job).exit_code == 2
+
+
+def test_plan_counts_and_stores_nothing(project):
+    result = project.call("plan", project.job)
+    assert result.exit_code == 0
+    assert "126 answers to run" in result.stdout
+    assert not project.warehouse.exists()
+
+
+def test_yaml_words_stay_words_and_numbers_stay_numbers(project):
+    project.edit("job.yaml", "  mine:", "  no:")
+    project.edit("job.yaml", "[1.0, 8.0]", "[1e-5, 2, 2.0]")
+    train = make_plan(project.job, CPU).stages[0]
+    assert train.dataset == "no"
+    assert [cell.steering.alpha for cell in train.groups[0]] == [1e-5] * 3 + [2.0] * 3
+
+
+def keys(project, hardware=CPU):
+    train = make_plan(project.job, hardware).stages[0]
+    parts = {"baseline": train.cells[:1], "steered": train.cells[1:], "inputs": train.samples}
+    return {name: {each.key for each in part} for name, part in parts.items()}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"),
+    [
+        ("name: look", "name: other", set()),
+        ("tiny:", "renamed:", set()),
+        ("metric: number", "metric: exact", set()),
+        ("[1.0, 8.0]", "[8, 1]", set()),
+        ("dtype: float32", "dtype: auto", set()),
+        ("dtype: float32", "dtype: bfloat16", {"baseline", "steered"}),
+        ("dtype: float32", "processor: {do_image_splitting: false}", {"baseline", "steered"}),
+        ("name: look", "engine: reference", {"baseline", "steered"}),
+        ("name: look", "device: cuda", {"baseline", "steered"}),
+        ("dtype: float32", "backbone_dtype: bfloat16", {"steered"}),
+        ("mean_shift", "probe", {"steered"}),
+        ("dtype: float32", "prefix: answer en", {"inputs"}),
+        ("max_new_tokens: 1", "max_new_tokens: 2", {"inputs"}),
+        ("metric: number", "metric: number\n    instruction: Be brief.", {"inputs"}),
+    ],
+)
+def test_keys_change_only_with_what_can_change_an_answer(project, old, new, changed):
+    before = keys(project)
+    project.edit("job.yaml", old, new)
+    for name, after in keys(project).items():
+        assert after.isdisjoint(before[name]) if name in changed else after == before[name]
+
+
+def test_a_model_folder_is_known_by_its_contents(project, checkpoint, tmp_path):
+    before = keys(project)
+    shutil.copytree(checkpoint("idefics3").location, tmp_path / "moved")
+    project.edit("job.yaml", str(checkpoint("idefics3").location), "moved")
+    assert keys(project) == before
+    tiny.save("idefics3", tmp_path / "moved")  # Same shapes, other weights.
+    assert keys(project)["baseline"] != before["baseline"]
+
+
+def test_auto_is_bfloat16_only_where_the_device_does_it_natively(project):
+    project.edit("job.yaml", "    dtype: float32\n", "")
+    for devices, expected in [({"cpu": True}, "bfloat16"), ({"cuda": False, "cpu": True}, "float32")]:
+        setup = make_plan(project.job, Hardware(devices)).stages[0].subject.setup
+        assert (setup.device, setup.dtype) == (next(iter(devices)), expected)

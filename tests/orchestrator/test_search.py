@@ -1,0 +1,66 @@
+"""Searches on made-up scores, with answers that arrive late and out of order."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.search import SEARCHES, Board
+
+
+def play(name, scores, sizes, rng, stored=0.0):
+    search, board = SEARCHES.load(name), Board.empty(sizes, scores.shape[1])
+    board.margin[:] = rng.exponential(size=scores.shape[1])
+    rows, columns = np.nonzero(rng.random(scores.shape) < stored)
+    board.record(rows, columns, scores[rows, columns])
+    most, before = search.remaining(board), board.taken.sum()
+    on_its_way = np.zeros_like(board.taken)
+    while (want := search.wanted(board)).any() or on_its_way.any():
+        assert not (want & board.taken).any()
+        board.taken[want] = on_its_way[want] = True
+        rows, columns = np.nonzero(on_its_way & (rng.random(scores.shape[1]) < 0.6))
+        board.record(rows, columns, scores[rows, columns])
+        on_its_way[rows, columns] = False
+    assert search.remaining(board) == 0
+    assert name == "halving" or board.taken.sum() - before <= most
+    return [search.winner(board, group) for group in board.groups], board
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    sizes=st.lists(st.integers(1, 12), min_size=1, max_size=3),
+    samples=st.integers(1, 40),
+    tenths=st.sampled_from([[0, 10], [0, 3, 6, 9, 10], [10], [0], [0, 10, 10, 10, 10, 10], range(11)]),
+    stored=st.sampled_from([0.0, 0.3, 0.9]),
+    seed=st.integers(0, 2**32 - 1),
+)
+def test_exact_picks_the_winner_that_full_picks(sizes, samples, tenths, stored, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.choice(tenths, (1 + sum(sizes), samples))
+    winners, board = play("exact", points / 10, sizes, rng, stored)
+    assert winners == play("full", points / 10, sizes, rng)[0]
+    assert winners == [group.start + points[group].sum(axis=1).argmax() for group in board.groups]
+    assert board.taken[[0, *winners]].all()
+
+
+@pytest.fixture
+def realistic():
+    """96 cells that mostly agree with an 80% baseline on which samples are hard. Row 40 is clearly the best."""
+    rng = np.random.default_rng(0)
+    skill = np.r_[0, rng.normal(-0.3, 0.3, 96)]
+    skill[40] = 1.5
+    return (rng.normal(0.9, 1, 200) + skill[:, None] + rng.normal(0, 0.3, (97, 200)) > 0).astype(float), rng
+
+
+@pytest.mark.parametrize("name", ["exact", "halving"])
+def test_a_clear_winner_is_found_from_a_fraction_of_the_pairs(name, realistic):
+    winners, board = play(name, realistic[0], [96], realistic[1])
+    assert winners == [40]
+    assert board.taken[40].all()
+    assert board.taken.mean() < 0.25
+
+
+def test_halving_chooses_the_same_whatever_else_is_stored():
+    rng = np.random.default_rng(1)
+    scores = rng.integers(0, 2, (41, 100)).astype(float)
+    assert len({play("halving", scores, [40], rng, stored)[0][0] for stored in (0, 0.5, 1)}) == 1

@@ -1,0 +1,144 @@
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from steering import pictures
+from steering.datasets import Settings, file, scenes
+from steering.errors import InputError, SampleError
+from steering.samples import pose
+from tests import tiny
+
+CLEAN = 'id,image,question,answer,choices,split\n1,a.png,"Red, or not?",3,3|4,train\n2,b.png,Où?,no,yes|no,test\n'
+RECORDS = [
+    {"id": 1, "image": "a.png", "question": "Red, or not?", "answer": 3.0, "choices": [3, 4], "split": "train"},
+    {"id": 2, "image": "b.png", "question": "Où?", "answer": "no", "choices": ["yes", "no"], "split": "test"},
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    for seed, name in enumerate(["a.png", "b.png"]):
+        (tmp_path / name).write_bytes(tiny.noise(seed))
+
+    def read(content, name="questions.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return file.read(Settings(tmp_path / name))
+
+    return read
+
+
+def contents(items):
+    return [replace(item, where="") for item in items]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace("Red;", "Red,"),
+        CLEAN.replace(",", "\t").replace("Red\t", "Red,"),
+        CLEAN.replace("id,image,question", "ID, Image , QUESTION").replace("train", " Train "),
+        "My questions\n\n" + CLEAN.replace("\n2", "\n,,,,,\n\n2"),
+        CLEAN.replace("3|4", '"[3, ""4""]"'),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
+    assert contents(read(saved)) == contents(read(CLEAN))
+
+
+def test_all_three_formats_read_alike(read, tmp_path):
+    assert [(item.id, item.answer, item.choices) for item in read(CLEAN)][1] == ("2", "no", ("yes", "no"))
+    assert contents(read("\n".join(map(json.dumps, RECORDS)), "q.jsonl")) == contents(read(CLEAN))
+    embedded = RECORDS[1] | {"image": {"bytes": (tmp_path / "b.png").read_bytes(), "path": None}}
+    pq.write_table(pa.Table.from_pylist([embedded]), buffer := io.BytesIO())
+    assert contents(read(buffer.getvalue(), "q.parquet")) == contents(read(CLEAN))[1:]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("\n2,", "\n1,"), r"csv:3: the id '1' is also at .*csv:2"),
+        (CLEAN.replace("b.png", "c.png"), "csv:3: there is no image"),
+        (CLEAN.replace("test", "tset"), "csv:3: unknown split 'tset'"),
+        (CLEAN.replace("test", ""), "csv:3: no value for 'split'"),
+        (CLEAN.replace(",no,", ",,"), "csv:3: no value for 'answer'"),
+        (CLEAN.replace('"', ""), "csv:2: more fields than the header"),
+        (CLEAN.replace("answer", "label"), "csv:1: expected a header with the columns question, answer"),
+        (CLEAN.replace("image", "picture"), "csv:2: the column 'picture' names an image"),
+        (CLEAN.encode("cp1252"), "csv:3: this is not UTF-8"),
+        ("question,answer\n", "no rows"),
+    ],
+)
+def test_a_bad_row_is_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_quarter_goes_to_test_and_added_rows_move_nothing(read):
+    rows = [f"Is {n} odd?,no\n" for n in range(800)]
+    few, many = ({i.question: i.split for i in read("question,answer\n" + "".join(r))} for r in (rows[400:], rows))
+    assert few.items() <= many.items()
+    assert 170 < list(many.values()).count("test") < 230
+
+
+def test_questions_about_one_image_stay_on_one_side(read):
+    items = read("image,question,answer\n" + "".join(f"a.png,{n}?,1\n" for n in range(30)))
+    assert len({item.split for item in items}) == 1
+
+
+def test_a_sample_in_both_splits_is_refused(read):
+    with pytest.raises(InputError, match="csv:3: this test sample is also in train"):
+        pose(read("question,answer,split\nWhy?,1,train\nWhy?,1,test\n"), "number", "", False, 4)
+
+
+def test_the_question_goes_as_written_unless_asked(read):
+    assert pose(read(CLEAN), "choice", "", False, 4)[1].prompt == "Où?"
+    assert pose(read(CLEAN), "choice", "Pick.", True, 4)[1].prompt == "Pick. Où?\n(A) yes\n(B) no"
+
+
+@pytest.mark.parametrize("generate", [scenes.counting, scenes.spatial])
+def test_scenes_follow_their_seed(generate):
+    assert generate(Settings(size=12))[:8] == generate(Settings(size=8)) != generate(Settings(size=8, seed=1))
+
+
+def test_counting_scenes_show_their_answer():
+    for item in scenes.counting(Settings(size=60)):
+        ink = (np.asarray(pictures.decode(item.pictures[0].read())) < 255).any(axis=2)
+        assert ndimage.label(ink)[1] == int(item.answer)
+
+
+def test_spatial_scenes_show_their_answer():
+    items = scenes.spatial(Settings(size=60))
+    assert {item.answer for item in items} == {"left", "right", "above", "below"}
+    for item in items:
+        pixels = np.asarray(pictures.decode(item.pictures[0].read()))
+        colours = [bytes.fromhex(scenes.COLOURS[w][1:]) for w in item.question.split() if w in scenes.COLOURS]
+        first, second = (np.argwhere((pixels == list(colour)).all(axis=2)).mean(axis=0) for colour in colours)
+        dy, dx = first - second
+        assert {"left": -dx, "right": dx, "above": -dy, "below": dy}[item.answer] > 60
+
+
+def test_images_are_decoded_as_a_viewer_shows_them():
+    def seen(image):
+        return pictures.decode(pictures.encode(image))
+
+    assert seen(Image.new("RGBA", (2, 2), (0, 0, 0, 0))).getpixel((0, 0)) == (255, 255, 255)
+    assert seen(Image.fromarray(np.full((2, 2), 128 * 257, np.uint16))).getpixel((0, 0)) == (128, 128, 128)
+    exif, buffer = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6  # turned a quarter
+    Image.new("CMYK", (4, 2)).save(buffer, "JPEG", exif=exif)
+    assert pictures.decode(buffer.getvalue()).size == (2, 4)
+
+
+def test_an_image_that_changes_during_a_run_is_not_answered_under_its_old_key(read, tmp_path):
+    [picture] = read(CLEAN)[0].pictures
+    (tmp_path / "a.png").write_bytes(tiny.noise(5))
+    with pytest.raises(SampleError, match="changed"):
+        picture.read()
