@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/orchestrator submit jobs/quickstart.yaml
 
 test: .venv/installed
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not vllm"
 
 test-slow: .venv/installed
 	$(BIN)/pytest -m slow

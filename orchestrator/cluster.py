@@ -70,13 +70,13 @@ class Node:
     memory: float
 
 
-def place(nodes: Sequence[Node], device: str, weight_bytes: int, wanted: int | None) -> list[tuple[Node, float]]:
-    """Return a node and a share of its CPUs for each worker."""
-    if device == "cuda":
-        hosts = [node for node in nodes for _ in range(node.gpus)]
+def place(nodes: Sequence[Node], gpus: int, weight_bytes: int, wanted: int | None) -> list[tuple[Node, float]]:
+    """Return a node and a share of its CPUs for each worker, which needs this many GPUs."""
+    if gpus:
+        hosts = [node for node in nodes for _ in range(node.gpus // gpus)]
         if len(hosts) < (wanted or 1):
-            raise InputError(f"the job needs {wanted or 1} GPU(s), one for each worker, and Ray has {len(hosts)}")
-        return [(node, min(node.cpus // node.gpus, CORES_PER_WORKER)) for node in hosts[:wanted]]
+            raise InputError(f"the job needs {wanted or 1} worker(s) of {gpus} GPU(s), and Ray can hold {len(hosts)}")
+        return [(node, gpus * min(node.cpus // node.gpus, CORES_PER_WORKER)) for node in hosts[:wanted]]
     if not (nodes := [node for node in nodes if node.cpus]):
         raise InputError("no node of this Ray cluster has a CPU to give")
     if wanted:
@@ -114,7 +114,7 @@ class Cluster(ExitStack):
         found: hardware.Hardware = ray.get(probe.remote())
         return found
 
-    def start_workers(self, device: str, weight_bytes: int) -> list[Any]:
+    def start_workers(self, gpus: int, weight_bytes: int) -> list[Any]:
         ray = self._ray()
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -124,9 +124,9 @@ class Cluster(ExitStack):
             ray.remote(self.worker_class)
             .options(
                 num_cpus=cpus,
-                num_gpus=int(device == "cuda"),
+                num_gpus=gpus,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
             )
             .remote()
-            for node, cpus in place(nodes, device, weight_bytes, self.workers)
+            for node, cpus in place(nodes, gpus, weight_bytes, self.workers)
         ]

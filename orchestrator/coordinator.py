@@ -92,8 +92,9 @@ class Coordinator:
 
     def _start(self) -> None:
         if not self.actors:
-            weights = max(stage.subject.setup.weight_bytes for stage in self.plan.stages)
-            self.actors = self.cluster.start_workers(self.plan.device, weights)
+            setups = [stage.subject.setup for stage in self.plan.stages]
+            gpus = max(setup.devices for setup in setups) if self.plan.device == "cuda" else 0
+            self.actors = self.cluster.start_workers(gpus, max(setup.weight_bytes for setup in setups))
             self.display.say(f"Starting {len(self.actors)} {self.plan.device} worker(s)")
             chores = [self._keep_books(), *map(self._seat, range(len(self.actors)))]
             self.background = [self.tasks.create_task(chore) for chore in chores]

@@ -34,6 +34,16 @@ class Spec(BaseModel):
         return data
 
 
+class VllmSpec(Spec):
+    """Passed on to vLLM under the same names."""
+
+    tensor_parallel_size: PositiveInt = 1
+    enforce_eager: bool | None = None
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
+    kv_cache_memory_bytes: PositiveInt | None = None
+    max_model_len: PositiveInt | None = None
+
+
 class ModelSpec(Spec):
     path: str
     revision: str | None = None
@@ -43,6 +53,7 @@ class ModelSpec(Spec):
     dtype: Literal["auto", Dtype] = "auto"
     processor: dict[str, Any] = {}
     prefix: str = ""
+    vllm: VllmSpec = VllmSpec.model_construct()
 
 
 class ConceptSpec(Spec):

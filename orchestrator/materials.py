@@ -48,7 +48,8 @@ class Materials:
 def gather(file: JobFile, spec: JobSpec, hardware: Hardware) -> Materials:
     materials = Materials(spec, {}, {name: read_concept(path) for name, path in BUILT_IN.items()}, {})
     with file.at("engine"):
-        ENGINES.check(spec.engine)
+        if ENGINES.check(spec.engine) == "vllm" and not hardware.has_vllm:
+            raise InputError("vLLM is not installed; install this project with its extra [vllm]")
     for name, model in spec.models.items():
         with file.at("models", name, "path"):
             materials.subjects[name] = _subject(file, name, model, spec, hardware)
@@ -75,7 +76,10 @@ def _subject(file: JobFile, name: str, model: ModelSpec, job: JobSpec, hardware:
             file.complain(("models", name, "processor", setting), unknown("processor setting", setting, known))
     device = hardware.device(job.device)
     processor = model.model_dump(mode="json")["processor"]
-    setup = Setup(checkpoint, job.engine, hardware.dtype(model.dtype, device), device, processor)
+    options = model.vllm.model_dump(exclude_defaults=True) if job.engine == "vllm" else {}
+    setup = Setup(checkpoint, job.engine, hardware.dtype(model.dtype, device), device, processor, options)
+    if setup.refusal:
+        raise InputError(f"the engine '{job.engine}' cannot run {checkpoint.name}: {setup.refusal}; choose another")
     return Subject(name, setup, Backbone(backbone, model.backbone_dtype), model.prefix.strip())
 
 

@@ -28,6 +28,7 @@ def activations(backbone: Model, sentences: Sequence[Sentence]) -> list[Activati
     tokenizer, stack = backbone.codec.tokenizer, backbone.stack
     states: list[list[torch.Tensor]] = [[] for _ in stack.layers]
     is_anchor = []
+    bos = stack.config.bos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     with ExitStack() as hooks:
         # Hooks, since the last of `hidden_states` is after the final norm. Position 0 is BOS, whose norm is huge.
         for block, kept in zip(stack.layers, states, strict=True):
@@ -36,6 +37,6 @@ def activations(backbone: Model, sentences: Sequence[Sentence]) -> list[Activati
             tokens = tokenizer(sentence.text, add_special_tokens=False, return_offsets_mapping=True)
             spans = sentence.spans
             is_anchor += [any(start < b and a < end for a, b in spans) for start, end in tokens["offset_mapping"]]
-            ids = torch.tensor([[tokenizer.bos_token_id, *tokens["input_ids"]]], device=stack.device)
+            ids = torch.tensor([[bos, *tokens["input_ids"]]], device=stack.device)
             stack(input_ids=ids, use_cache=False)
     return [Activations(torch.cat(kept).float().cpu().numpy(), np.array(is_anchor), len(sentences)) for kept in states]

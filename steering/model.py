@@ -16,6 +16,9 @@ from steering.errors import InputError, SampleError
 from steering.families import Family
 from steering.targets import Tokens
 
+# Left to choose, transformers resizes with torchvision where it is installed, which gives other pixels.
+IMAGE_BACKEND = {"backend": "pil"}
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -33,13 +36,20 @@ class Codec:
     family: Family
     processor: Any
     config: Any
+    end_ids: list[int]  # the tokens that end a reply
 
     @classmethod
     def load(cls, family: Family, folder: Path, settings: Mapping[str, Any]) -> "Codec":
-        # Left to choose, transformers resizes with torchvision where it is installed, which gives other pixels.
-        backend = {} if family.images == "never" else {"backend": "pil"}
-        processor = getattr(transformers, family.processor_class).from_pretrained(folder, **backend, **settings)
-        return cls(family, processor, transformers.AutoConfig.from_pretrained(folder))
+        if family.sees:
+            processor = transformers.AutoProcessor.from_pretrained(folder, **IMAGE_BACKEND, **settings)
+        else:
+            processor = transformers.AutoTokenizer.from_pretrained(folder)
+        config, ends = transformers.AutoConfig.from_pretrained(folder), None
+        if (folder / "generation_config.json").exists():
+            ends = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
+        if ends is None:
+            ends = getattr(processor, "tokenizer", processor).eos_token_id
+        return cls(family, processor, config, np.ravel(ends).tolist())
 
     @property
     def tokenizer(self) -> Any:
@@ -50,14 +60,19 @@ class Codec:
         # `all_special_tokens` lacks most of them.
         return [token_id for token_id, token in self.tokenizer.added_tokens_decoder.items() if token.special]
 
-    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int) -> Prompt:
-        if self.family.images != "never" and self.processor.image_token in text:
+    def template(self, images: int, text: str) -> str:
+        if self.family.sees and self.processor.image_token in text:
             raise SampleError(f"the question holds {self.processor.image_token}, the model's own image placeholder")
-        decoded = [pictures.decode(image) for image in images]
+        return self.family.template(self.processor, images, text)
+
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int) -> Prompt:
+        seen = {"images": [[pictures.decode(image) for image in images]]} if images else {}
         try:
-            inputs = dict(self.family.encode(self.processor, decoded, text))
+            text = self.template(len(images), text)
+            inputs = dict(self.processor(text=text, **seen, add_special_tokens=False, return_tensors="pt"))
         except ValueError as error:
             raise SampleError(f"the model's processor refused this sample: {error}") from error
+        inputs.pop("labels" if self.family.sees else "token_type_ids", None)  # The network has no use for these.
         ids = inputs["input_ids"][0].numpy()
         is_image = ids == getattr(self.config, "image_token_id", -1)
         if len(ids) + max_new_tokens > (limit := self.config.get_text_config().max_position_embeddings):
@@ -75,17 +90,16 @@ class Model:
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
-        ends = self.network.generation_config.eos_token_id
-        self.end_ids: list[int] = np.ravel(self.codec.tokenizer.eos_token_id if ends is None else ends).tolist()
         # Decoding is greedy, whatever sampling or penalties the checkpoint suggests.
         self.network.generation_config = transformers.GenerationConfig(
-            do_sample=False, eos_token_id=self.end_ids, pad_token_id=self.end_ids[0]
+            do_sample=False, eos_token_id=self.codec.end_ids, pad_token_id=self.codec.end_ids[0]
         )
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, dtype: str, device: str, settings: Mapping[str, Any]) -> "Model":
         family, folder = checkpoint.family, checkpoint.fetch()
-        network, report = getattr(transformers, family.network_class).from_pretrained(
+        auto = transformers.AutoModelForImageTextToText if family.sees else transformers.AutoModelForCausalLM
+        network, report = auto.from_pretrained(
             folder, dtype=getattr(torch, dtype), device_map=device, use_safetensors=True, output_loading_info=True
         )
         if missing := sorted(report["missing_keys"]):  # transformers would go on with random weights.

@@ -28,6 +28,7 @@ FAMILIES = Registry(
         "paligemma": "steering.families.paligemma:FAMILY",
         "llama": "steering.families.causal:FAMILY",
         "gemma2": "steering.families.causal:FAMILY",
+        "qwen3": "steering.families.causal:FAMILY",
     },
 )
 TARGETS = Registry(

@@ -10,10 +10,10 @@ def checkpoint(tmp_path_factory):
     """Builds a family's tiny checkpoint on first use."""
 
     @cache
-    def build(family, **sizes):
+    def build(family, **variant):
         from tests import tiny
 
-        folder = tiny.save(family, tmp_path_factory.mktemp(family), **sizes)
+        folder = tiny.save(family, tmp_path_factory.mktemp(family), **variant)
         return pin(str(folder), folder)
 
     return build

@@ -26,11 +26,11 @@ def tokenizer():
 
 def text_config(model_type, tokens, width):
     sizes = {"hidden_size": width, "intermediate_size": 64, "num_hidden_layers": DEPTH, "vocab_size": len(tokens)}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 1024}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32, "max_position_embeddings": 1024}
     ids = {name: getattr(tokens, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
-    if model_type == "llama":
-        return hf.LlamaConfig(**sizes, **heads, **ids)
-    caps = {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 30.0, "query_pre_attn_scalar": 6}
+    if model_type != "gemma2":
+        return hf.AutoConfig.for_model(model_type, **sizes, **heads, **ids)
+    caps = {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 30.0, "query_pre_attn_scalar": 24}
     return hf.Gemma2Config(**sizes, **heads, **ids, **caps, sliding_window=WINDOW, tie_word_embeddings=False)
 
 
@@ -61,7 +61,7 @@ def parts(family, width):
 
 
 @torch.no_grad()
-def save(family, folder, width=WIDTH):
+def save(family, folder, width=WIDTH, tied=False):
     processor, network = parts(family, width)
     torch.manual_seed(0)
     # Default weights are so small that every prompt gets the same reply.
@@ -72,6 +72,9 @@ def save(family, folder, width=WIDTH):
     ends = tokens.convert_tokens_to_ids(["<eos>", ".", "!", "?"])
     spoken = tokens.convert_tokens_to_ids(list("ABCDabcdefgh0123456789")) + ends
     network.lm_head.weight[~np.isin(np.arange(len(tokens)), spoken)] = 0
+    if tied:  # as in real Gemma models. The norm's signs are mixed, or each token would only predict itself.
+        network.model.norm.weight.normal_(-1, 1)
+        network.config.tie_word_embeddings, network.lm_head.weight = True, network.model.embed_tokens.weight
     network.generation_config = hf.GenerationConfig(eos_token_id=ends, do_sample=True, repetition_penalty=1.5)
     network.save_pretrained(folder)
     processor.save_pretrained(folder)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from steering.checkpoint import Checkpoint
+from steering.families import STACKS
 from steering.identity import key
 from steering.methods import Floats
 from steering.registry import Registry
@@ -15,10 +16,11 @@ ENGINES = Registry(
     {
         "fork": "workers.fork.engine:ForkEngine",
         "reference": "workers.reference:ReferenceEngine",
+        "vllm": "workers.vllm.engine:VllmEngine",
     },
 )
 # Raise an engine's version whenever a change could alter a reply, in any dtype.
-VERSIONS = {"fork": 1, "reference": 1}
+VERSIONS = {"fork": 1, "reference": 1, "vllm": 1}
 NOT_FINITE = "the logits are not finite; is alpha too large for this dtype?"
 
 
@@ -31,11 +33,24 @@ class Setup:
     dtype: str
     device: str
     processor: dict[str, Any] = field(default_factory=dict, hash=False)
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # for vLLM
 
     @cached_property
     def key(self) -> int:
         engine = (self.engine, VERSIONS[self.engine])
-        return key("setup", self.checkpoint.revision, engine, self.dtype, self.device, self.processor)
+        return key("setup", self.checkpoint.revision, engine, self.dtype, self.device, self.processor, self.options)
+
+    @property
+    def refusal(self) -> str | None:
+        """Why this engine cannot run this model."""
+        if self.engine == "fork" and not STACKS[self.checkpoint.stack_type].norms:
+            return f"it cannot open {self.checkpoint.stack_type} blocks"
+        return self.checkpoint.family.refusals.get(self.engine)
+
+    @property
+    def devices(self) -> int:
+        """How many GPUs one copy of the model spans."""
+        return int(self.options.get("tensor_parallel_size", 1))
 
     @property
     def weight_bytes(self) -> int:
@@ -65,7 +80,12 @@ class Request:
     text: str
     max_new_tokens: int
     steers: Sequence[Steer | None]
-    fixed: bool = False  # run each cell alone and in one way, so that its reply does not depend on the others
+    fixed: bool = False
+
+    def runs_alone(self, steer: Steer | None) -> bool:
+        """Below float32 a batch's shape can change a reply. Cells that must reproduce, or must equal the baseline,
+        therefore run by themselves and always in the same way."""
+        return self.fixed or steer is None or steer.alpha == 0
 
 
 class Reply(NamedTuple):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 BFLOAT16_CPU_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
@@ -14,6 +15,7 @@ BFLOAT16_CUDA_CAPABILITY = 8.0
 @dataclass(frozen=True)
 class Hardware:
     devices: dict[str, bool]  # device type -> whether it computes bfloat16 natively; the preferred one first
+    has_vllm: bool = False
 
     def device(self, wanted: str) -> str:
         return next(iter(self.devices)) if wanted == "auto" else wanted
@@ -29,7 +31,7 @@ def detect() -> Hardware:
     cpu_info = Path("/proc/cpuinfo")
     cpu = {"cpu": cpu_info.exists() and not BFLOAT16_CPU_FLAGS.isdisjoint(cpu_info.read_text().split())}
     gpus = _gpu_capabilities()
-    return Hardware({"cuda": min(gpus) >= BFLOAT16_CUDA_CAPABILITY, **cpu} if gpus else cpu)
+    return Hardware({"cuda": min(gpus) >= BFLOAT16_CUDA_CAPABILITY, **cpu} if gpus else cpu, bool(find_spec("vllm")))
 
 
 def _gpu_capabilities() -> list[float]:

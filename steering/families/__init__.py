@@ -1,7 +1,7 @@
 """What differs between families of models. These modules import no torch, so a plan can read them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 IMAGE_SETTINGS = frozenset(
@@ -11,14 +11,17 @@ IMAGE_SETTINGS = frozenset(
 
 @dataclass(frozen=True)
 class Family:
-    network_class: str  # transformers' auto classes, by name
-    processor_class: str
     stack: str  # where the language stack sits in the network
     images: Literal["never", "optional", "always"]
-    settings: frozenset[str]  # what a job's `processor:` may set; transformers ignores any other key in silence
-    encode: Callable[[Any, Sequence[Any], str], Any]  # processor, images, text -> the network's inputs
+    template: Callable[[Any, int, str], str]  # processor, number of images, text -> the text that the processor reads
+    settings: frozenset[str] = frozenset()  # what `processor:` may set; transformers ignores other keys in silence
     # config, processor settings -> about how many tokens an image takes, for estimates
     image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
+    refusals: dict[str, str] = field(default_factory=dict)  # engine -> why it would give wrong answers
+
+    @property
+    def sees(self) -> bool:
+        return self.images != "never"
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,12 @@ class Stack:
 
     width: int
     depth: int
-    # A block's norms, by name: after attention, before the MLP and after the MLP.
-    norms: tuple[str | None, str, str | None]
+    # A block's norms, by name: after attention, before the MLP and after the MLP. None if `fork` cannot open it.
+    norms: tuple[str | None, str, str | None] | None
 
 
 STACKS = {
     "llama": Stack(4096, 32, (None, "post_attention_layernorm", None)),
     "gemma2": Stack(2304, 26, ("post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm")),
+    "qwen3": Stack(4096, 32, None),
 }

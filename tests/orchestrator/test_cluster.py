@@ -14,22 +14,23 @@ from steering.errors import InputError
 GB = 1 << 30
 
 
-def shares(nodes, device, wanted=None, weights=GB):
-    return [(node.id, cpus) for node, cpus in place(nodes, device, weights, wanted)]
+def shares(nodes, gpus, wanted=None, weights=GB):
+    return [(node.id, cpus) for node, cpus in place(nodes, gpus, weights, wanted)]
 
 
 def test_each_gpu_gets_a_worker():
     nodes = [Node("head", 4, 0, 16 * GB), Node("a", 64, 2, 500 * GB), Node("b", 3, 1, 50 * GB)]
-    assert shares(nodes, "cuda") == [("a", 8), ("a", 8), ("b", 3)]
-    with pytest.raises(InputError, match="needs 4 GPU"):
-        shares(nodes, "cuda", 4)
+    assert shares(nodes, 1) == [("a", 8), ("a", 8), ("b", 3)]
+    assert shares(nodes, 2) == [("a", 16)]
+    with pytest.raises(InputError, match="needs 4 worker"):
+        shares(nodes, 1, 4)
 
 
 def test_cpu_workers_are_limited_by_cores_and_by_memory():
-    assert shares([Node("a", 2, 0, 4 * GB)], "cpu") == [("a", 2)]
-    assert shares([Node("a", 32, 0, 100 * GB)], "cpu") == [("a", 8)] * 4
-    assert shares([Node("a", 32, 0, 100 * GB)], "cpu", weights=40 * GB) == [("a", 16)] * 2
-    assert shares([Node("a", 2, 0, 4 * GB)], "cpu", 3) == [("a", 0.66)] * 3
+    assert shares([Node("a", 2, 0, 4 * GB)], 0) == [("a", 2)]
+    assert shares([Node("a", 32, 0, 100 * GB)], 0) == [("a", 8)] * 4
+    assert shares([Node("a", 32, 0, 100 * GB)], 0, weights=40 * GB) == [("a", 16)] * 2
+    assert shares([Node("a", 2, 0, 4 * GB)], 0, 3) == [("a", 0.66)] * 3
 
 
 def test_the_dashboard_asks_for_the_token(ray_address):

@@ -8,16 +8,13 @@ import pytest
 import torch
 
 from tests import tiny
+from tests.workers.grid import requests, texts
 from workers.engine import NOT_FINITE, Request, Setup, Steer
 from workers.fork import attention
 from workers.fork import engine as fork
 from workers.fork.engine import ForkEngine
 from workers.fork.memory import Budget
 from workers.reference import ReferenceEngine
-
-DIRECTIONS = np.random.default_rng(0).normal(size=(tiny.DEPTH, tiny.WIDTH)).astype(np.float32)
-QUESTIONS = ["Why?", "How many small red squares lie to the left of the circle?", "Is it above or below?"]
-SIZES = [(48, 40), (64, 20), (30, 90)]  # Idefics3 cuts these into 5, 3 and 3 tiles.
 
 every_family = pytest.mark.parametrize("family", tiny.FAMILIES)
 
@@ -31,21 +28,6 @@ def load(request, checkpoint):
 @pytest.fixture(scope="module")
 def expected(load):
     return cache(lambda family: texts(load(ReferenceEngine, family).answer(requests(family))))
-
-
-def requests(family, alphas=(-12.0, 0.05, 1.0, 6.0), **settings):
-    sees = family in ("idefics3", "paligemma")
-    targets = ["text", "both", "question"] + ["image"] * sees
-    grid = [Steer(DIRECTIONS[n], n, alpha, t) for t in targets for alpha in alphas for n in reversed(range(tiny.DEPTH))]
-    return [
-        Request(n, (tiny.noise(n, SIZES[n]),) * sees, QUESTIONS[n], (6, 20, 9)[n], [None, *grid], **settings)
-        for n in range(3)
-    ]
-
-
-def texts(replies):
-    assert not any(reply.error for of_sample in replies for reply in of_sample)
-    return [[reply.text for reply in of_sample] for of_sample in replies]
 
 
 @every_family

@@ -67,12 +67,14 @@ class Decoder:
 
     def __init__(self, model: Model) -> None:
         stack = model.stack
+        if not (norms := STACKS[stack.config.model_type].norms):
+            raise ValueError(f"the fork engine cannot open {stack.config.model_type} blocks")
         for layer, kind in enumerate(block_kinds(stack)):
-            stack.layers[layer] = Block(stack.layers[layer], kind, STACKS[stack.config.model_type].norms)
+            stack.layers[layer] = Block(stack.layers[layer], kind, norms)
         self.blocks: list[Block] = list(stack.layers)
         self.network, self.embed, self.norm = model.network, stack.get_input_embeddings(), stack.norm
         self.softcap: float | None = getattr(stack.config, "final_logit_softcapping", None)
-        self.end_ids = frozenset(model.end_ids)
+        self.end_ids = frozenset(model.codec.end_ids)
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.network.lm_head(self.norm(hidden))

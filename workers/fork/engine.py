@@ -114,7 +114,7 @@ class ForkEngine:
             except SampleError as error:
                 outcomes[index] = Reply(error=str(error))
                 continue
-            if request.fixed or steer.alpha == 0:
+            if request.runs_alone(steer):
                 outcomes[index] = self._alone(trunk, steer)[0]
             else:
                 batched[start].append((index, steer))

@@ -62,7 +62,7 @@ class _Recorder(nn.Module):
 def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
     """Run all of the model but its blocks, on the prompt and a placeholder reply."""
     inputs = model.to_device(prompt.inputs)
-    for name, filler in {"input_ids": model.end_ids[0], "attention_mask": 1, "token_type_ids": 1}.items():
+    for name, filler in {"input_ids": model.codec.end_ids[0], "attention_mask": 1, "token_type_ids": 1}.items():
         if name in inputs:
             inputs[name] = pad(inputs[name], (0, max_new_tokens), value=filler)
     stack = model.stack

@@ -1,0 +1,25 @@
+"""A grid of cells on three samples, on which engines are compared."""
+
+import numpy as np
+
+from tests import tiny
+from workers.engine import Request, Steer
+
+DIRECTIONS = np.random.default_rng(0).normal(size=(tiny.DEPTH, tiny.WIDTH)).astype(np.float32)
+QUESTIONS = ["Why?", "How many small red squares lie to the left of the circle?", "Is it above or below?"]
+SIZES = [(48, 40), (64, 20), (30, 90)]  # Idefics3 cuts these into 5, 3 and 3 tiles.
+
+
+def requests(family, alphas=(-12.0, 0.05, 1.0, 6.0), **settings):
+    sees = family in ("idefics3", "paligemma")
+    targets = ["text", "both", "question"] + ["image"] * sees
+    grid = [Steer(DIRECTIONS[n], n, alpha, t) for t in targets for alpha in alphas for n in reversed(range(tiny.DEPTH))]
+    return [
+        Request(n, (tiny.noise(n, SIZES[n]),) * sees, QUESTIONS[n], (6, 20, 9)[n], [None, *grid], **settings)
+        for n in range(3)
+    ]
+
+
+def texts(replies):
+    assert not any(reply.error for of_sample in replies for reply in of_sample)
+    return [[reply.text for reply in of_sample] for of_sample in replies]

@@ -1,0 +1,143 @@
+"""Turn cells into vLLM requests, and refuse a model that vLLM would read or steer differently."""
+
+import os
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from steering import pictures
+from steering.errors import InputError, SampleError
+from steering.identity import digest
+from steering.model import IMAGE_BACKEND, Codec
+from workers.engine import NOT_FINITE, VERSIONS, Reply, Request, Setup, Steer
+
+# By default vLLM reports usage and listens on a routable address. It reads these when it is imported.
+ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+}
+DEVICE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "cpu": {"kv_cache_memory_bytes": 2 << 30, "enforce_eager": True, "block_size": 32},  # Compiling takes 90 s there.
+    "cuda": {},
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One cell on one sample, as vLLM takes it."""
+
+    prompt: dict[str, Any]
+    params: Any
+    prompt_ids: list[int]  # as transformers reads the prompt
+
+
+class VllmEngine:
+    """The model lives in a process of vLLM's own, which patches torch and ends when this engine is dropped."""
+
+    def __init__(self, llm: Any, codec: Codec) -> None:
+        self.llm, self.codec = llm, codec
+        weakref.finalize(self, llm.llm_engine.engine_core.shutdown)
+
+    @classmethod
+    def load(cls, setup: Setup) -> "VllmEngine":
+        if setup.refusal:
+            raise InputError(setup.refusal)
+        os.environ.update(ENVIRONMENT)
+        from vllm import LLM
+
+        family, folder = setup.checkpoint.family, setup.checkpoint.fetch()
+        seeing = {"mm_processor_kwargs": IMAGE_BACKEND | setup.processor, "limit_mm_per_prompt": {"image": 1}}
+        llm = LLM(
+            str(folder),
+            dtype=setup.dtype,
+            load_format="safetensors",
+            generation_config="vllm",  # not the checkpoint's sampling and penalties
+            enable_prefix_caching=False,  # It would serve one cell's keys and values to another.
+            worker_cls=f"workers.vllm.{setup.device}.SteeringWorker",
+            distributed_executor_backend="mp" if setup.devices > 1 else "uni",
+            # Part of the key of vLLM's compile cache, so that a graph without steering is never taken for ours.
+            additional_config={"steering": VERSIONS["vllm"]},
+            disable_log_stats=True,
+            **(seeing if family.sees else {}),
+            **{"max_model_len": -1} | DEVICE_DEFAULTS[setup.device] | setup.options,
+        )
+        engine = cls(llm, Codec.load(family, folder, setup.processor))
+        engine._check_steering(setup.checkpoint.width)
+        return engine
+
+    def _check_steering(self, width: int) -> None:
+        """The steering leans on vLLM's internals. Never run unsteered in silence if they have moved."""
+        shove = Steer(np.random.default_rng(0).normal(size=width).astype(np.float32), 0, 100.0, "text")
+        calls = self.prepare(Request(0, (), "Does the vector arrive?", 1, [None, shove]))
+        plain, shoved = (self.generate([call])[0].cumulative_logprob for call in calls if isinstance(call, Call))
+        if plain == shoved:
+            raise InputError("steering has no effect in this version of vLLM; use the engine 'fork' or 'reference'")
+
+    def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
+        prepared = [self.prepare(request) for request in requests]
+        replies: dict[int, Reply] = {}
+        together: list[Call] = []
+        for request, calls in zip(requests, prepared, strict=True):
+            for steer, call in zip(request.steers, calls, strict=True):
+                if isinstance(call, Call) and request.runs_alone(steer):
+                    replies[id(call)] = self._reply(self.generate([call])[0])
+                elif isinstance(call, Call):
+                    together.append(call)
+        replies.update(zip(map(id, together), map(self._reply, self.generate(together)), strict=True))
+        return [[call if isinstance(call, Reply) else replies[id(call)] for call in calls] for calls in prepared]
+
+    def prepare(self, request: Request) -> list[Call | Reply]:
+        """Return a call for each steer, or the reason why there is none."""
+        from vllm import SamplingParams
+
+        try:
+            ours = self.codec.prompt(request.images, request.text, request.max_new_tokens)
+            if len(ours) + request.max_new_tokens > (limit := self.llm.model_config.max_model_len):
+                raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
+        except SampleError as error:
+            return [Reply(error=str(error))] * len(request.steers)
+        text = self.codec.template(len(request.images), request.text)
+        prompt: dict[str, Any] = {"prompt_token_ids": self.codec.tokenizer.encode(text, add_special_tokens=False)}
+        if request.images:
+            # With ids, vLLM need not hash an image for every cell. A reused id would serve the old image.
+            prompt["multi_modal_data"] = {"image": [pictures.decode(image) for image in request.images]}
+            prompt["multi_modal_uuids"] = {"image": [digest(image) for image in request.images]}
+        prompt_ids = ours.inputs["input_ids"][0].tolist()
+
+        def call(steer: Steer | None) -> Call | Reply:
+            try:
+                steering = steer and (steer.layer, steer.delta.tobytes(), ours.tokens.select(steer.target).tobytes())
+            except SampleError as error:
+                return Reply(error=str(error))
+            params = SamplingParams(
+                temperature=0,
+                max_tokens=request.max_new_tokens,
+                stop_token_ids=self.codec.end_ids,
+                ignore_eos=True,  # `stop_token_ids` has all the ends that transformers heeds, and no others.
+                detokenize=False,
+                logprobs=0 if steer else 2,  # They show logits that are not finite, and the baseline's margin.
+                extra_args={"steering": steering},
+            )
+            return Call(prompt, params, prompt_ids)
+
+        return [call(steer) for steer in request.steers]
+
+    def generate(self, calls: Sequence[Call]) -> list[Any]:
+        outputs = self.llm.generate([call.prompt for call in calls], [call.params for call in calls], use_tqdm=False)
+        if any(list(output.prompt_token_ids) != call.prompt_ids for call, output in zip(calls, outputs, strict=True)):
+            raise InputError("vLLM reads this model's prompts differently from transformers; choose another engine")
+        return [output.outputs[0] for output in outputs]
+
+    def _reply(self, output: Any) -> Reply:
+        if not isfinite(output.cumulative_logprob):
+            return Reply(error=NOT_FINITE)
+        best, *others = sorted((entry.logprob for entry in output.logprobs[0].values()), reverse=True)
+        return Reply(self.codec.text(output.token_ids), margin=best - others[0] if others else None)
