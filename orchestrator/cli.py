@@ -64,7 +64,7 @@ def explained(*also: type[Exception]) -> Iterator[None]:
 def submit(
     job: Job,
     address: Annotated[str | None, typer.Option(help="Join this Ray cluster; by default a private one starts.")] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="By default one for each GPU, or each 8 cores.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="By default one for each GPU, or each core.")] = None,
     engine: Engine = None,
     root: Root = RESULTS,
 ) -> None:

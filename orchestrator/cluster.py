@@ -1,6 +1,7 @@
 """Ray: start a private local cluster or join one, and place workers on it."""
 
 import logging
+import math
 import os
 import secrets
 import site
@@ -16,8 +17,8 @@ from steering.errors import InputError
 from workers import hardware
 from workers.worker import Worker
 
-CORES_PER_WORKER = 8  # One process gains little from more threads.
-BYTES_PER_CPU_WORKER = 6 << 30  # besides its weights
+CORES_PER_GPU = 8  # for preparing images
+BYTES_PER_CPU_WORKER = 5 << 30  # besides its weights
 # Ray reads these when it is imported. By default it reports usage and listens on a routable address.
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
@@ -76,16 +77,21 @@ def place(nodes: Sequence[Node], gpus: int, weight_bytes: int, wanted: int | Non
         hosts = [node for node in nodes for _ in range(node.gpus // gpus)]
         if len(hosts) < (wanted or 1):
             raise InputError(f"the job needs {wanted or 1} worker(s) of {gpus} GPU(s), and Ray can hold {len(hosts)}")
-        return [(node, gpus * min(node.cpus // node.gpus, CORES_PER_WORKER)) for node in hosts[:wanted]]
+        return [(node, gpus * min(node.cpus // node.gpus, CORES_PER_GPU)) for node in hosts[:wanted]]
     if not (nodes := [node for node in nodes if node.cpus]):
         raise InputError("no node of this Ray cluster has a CPU to give")
     if wanted:
         hosts = [nodes[number % len(nodes)] for number in range(wanted)]
     else:
-        fits = [min(n.cpus // CORES_PER_WORKER, n.memory // (weight_bytes + BYTES_PER_CPU_WORKER)) for n in nodes]
-        hosts = [node for node, count in zip(nodes, fits, strict=True) for _ in range(max(1, int(count)))]
+        hosts = [node for node in nodes for _ in range(_cpu_workers(node, weight_bytes))]
     # Ray takes whole CPUs, or a fraction of one.
     return [(node, int(share := node.cpus / hosts.count(node)) or int(share * 100) / 100) for node in hosts]
+
+
+def _cpu_workers(node: Node, weight_bytes: int) -> int:
+    """As many as memory holds, up to one a core: threads of one process would wait while Python runs."""
+    fit = max(1, node.memory // (weight_bytes + BYTES_PER_CPU_WORKER))
+    return max(1, int(node.cpus // math.ceil(node.cpus / fit)))
 
 
 class Cluster(ExitStack):

@@ -6,7 +6,7 @@ from itertools import chain
 
 from orchestrator.sweep import Rows, Sweep
 
-UNIT_SECONDS = 6.0  # Long enough to decode several samples together, and short enough to lose little in a crash.
+UNIT_SECONDS = 15.0  # Long enough to decode several samples together, and short enough to lose little in a crash.
 UNIT_SAMPLES = 64
 UNITS_IN_FLIGHT = 2  # for each worker, so that the next is there when one ends
 FIRST_VISIT = 25  # Seeing a sample for the first time costs about as much as this many cells.

@@ -28,7 +28,8 @@ def test_each_gpu_gets_a_worker():
 
 def test_cpu_workers_are_limited_by_cores_and_by_memory():
     assert shares([Node("a", 2, 0, 4 * GB)], 0) == [("a", 2)]
-    assert shares([Node("a", 32, 0, 100 * GB)], 0) == [("a", 8)] * 4
+    assert shares([Node("a", 2, 0, 16 * GB)], 0) == [("a", 1)] * 2
+    assert shares([Node("a", 32, 0, 70 * GB)], 0) == [("a", 3)] * 10
     assert shares([Node("a", 32, 0, 100 * GB)], 0, weights=40 * GB) == [("a", 16)] * 2
     assert shares([Node("a", 2, 0, 4 * GB)], 0, 3) == [("a", 0.66)] * 3
 

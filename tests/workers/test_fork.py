@@ -84,7 +84,9 @@ def test_running_out_of_memory_shrinks_the_batch(load, expected, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["idefics3", "paligemma"])
 def test_compiled_kernels_change_no_reply(load, expected, family, monkeypatch):
-    monkeypatch.setattr(fork, "FUSE_AFTER_SECONDS", -1)
+    """Only GPUs compile. Without its own tuning, a CPU runs the same code."""
+    monkeypatch.setattr(fork, "FUSE_AFTER_SECONDS", {"cpu": -1, "cuda": -1})
+    monkeypatch.setattr(fork.cpu, "tune", lambda network: None)
     engine = load(ForkEngine, family)
     assert texts(engine.answer(requests(family))) == expected(family)
     assert engine.kernels is not fork.EAGER

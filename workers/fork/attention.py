@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 # Scores are computed a tile at a time: few enough to stay in a CPU's cache, and to fit a GPU's memory.
 TILE_QUERIES = {"cpu": 128, "cuda": 2048}
 TILE_SCORES = {"cpu": 1 << 21, "cuda": 1 << 28}
+KEY_MULTIPLE = {"cpu": 32, "cuda": 1}  # A CPU's softmax is three times slower on rows that end in part of a vector.
 
 Weigh = Callable[[Tensor, Tensor | None, float, float | None], Tensor]
 
@@ -19,7 +20,9 @@ def weigh(scores: Tensor, bias: Tensor | None, scale: float, softcap: float | No
     """Turn raw scores into attention weights."""
     if softcap is not None:
         scores, scale = torch.tanh(scores * (scale / softcap)), softcap
-    return (scores * scale if bias is None else torch.add(bias, scores, alpha=scale)).softmax(-1)
+    if bias is not None:
+        return torch.add(bias, scores, alpha=scale).softmax(-1)
+    return (scores if scale == 1 else scores * scale).softmax(-1)
 
 
 def as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -38,13 +41,16 @@ class Mask:
 
     def __init__(self, visible: Tensor, dtype: torch.dtype) -> None:
         queries, keys = visible.shape
+        multiple = KEY_MULTIPLE[visible.device.type]
+        self.padding = -keys % multiple  # how many hidden keys the caller must append
+        visible = pad(visible, (0, self.padding))
         self.visible = visible
         self.causal = visible.is_cuda and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
         self.tiles = []
         size = -(-queries // max(1, round(queries / TILE_QUERIES[visible.device.type])))
         for start in range(0, queries, size):
             part = visible[start : start + size]
-            part = part[:, : int(part.any(0).nonzero().max()) + 1]
+            part = part[:, : (int(part.any(0).nonzero().max()) // multiple + 1) * multiple]
             bias = None if part.all() else as_bias(part, dtype).contiguous()
             self.tiles.append(Tile(slice(start, start + size), part.shape[1], bias))
 

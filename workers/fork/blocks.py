@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from steering.families import STACKS
 from steering.model import Model
@@ -20,25 +19,34 @@ class Block(nn.Module):
         attention = block.self_attn
         self.kind = kind
         self.head_dim: int = attention.head_dim
-        self.heads = [p.out_features // self.head_dim for p in (attention.q_proj, attention.k_proj, attention.v_proj)]
         self.scale: float = attention.scaling
         self.softcap: float | None = getattr(attention, "attn_logit_softcapping", None)
-        self.qkv: nn.Module = _joined([attention.q_proj, attention.k_proj, attention.v_proj])
+        self.query, self.key_value = attention.q_proj, _joined([attention.k_proj, attention.v_proj])
         self.before_attention, self.out, self.mlp = block.input_layernorm, attention.o_proj, block.mlp
         self.after_attention, self.before_mlp, self.after_mlp = (
             getattr(block, n) if n else nn.Identity() for n in norms
         )
 
-    def open(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """[rows, positions, width] -> queries, keys and values, each [rows, heads, positions, head_dim]."""
-        heads = self.qkv(self.before_attention(hidden)).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
-        queries, keys, values = heads.split(self.heads, dim=1)
-        queries, keys = apply_rotary_pos_emb(queries, keys, cos, sin)
-        return queries.contiguous(), keys.contiguous(), values.contiguous()
+    def open(self, hidden: Tensor, cos: Tensor, sin: Tensor, skip: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+        """[rows, positions, width] -> queries, keys and values, each [rows, heads, positions, head_dim].
+
+        The first `skip` positions get no queries. `cos` and `sin` are [rows or 1, 1, positions, head_dim].
+        """
+        normed = self.before_attention(hidden)
+        queries = self._heads(self.query(normed[:, skip:]))
+        keys, values = self._heads(self.key_value(normed)).chunk(2, dim=1)
+        return _rotated(queries, cos[:, :, skip:], sin[:, :, skip:]), _rotated(keys, cos, sin), values.contiguous()
+
+    def _heads(self, projected: Tensor) -> Tensor:
+        return projected.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
 
     def close(self, hidden: Tensor, attended: Tensor) -> Tensor:
         hidden = hidden + self.after_attention(self.out(attended.transpose(1, 2).flatten(2)))
         return hidden + self.after_mlp(self.mlp(self.before_mlp(hidden)))
+
+
+def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return (heads.roll(heads.shape[-1] // 2, -1) * sin).addcmul_(heads, cos).contiguous()
 
 
 def _joined(parts: list[nn.Linear]) -> nn.Linear:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
@@ -15,13 +16,9 @@ from workers.fork.attention import Mask, attend
 PACKED_FOR_ROWS = 1024
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
-# An operator of our own, because torch.compile takes oneDNN's only with weights that are baked into the graph.
-_library = torch.library.Library("steering", "FRAGMENT")
-_library.define("packed_linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
-_library.impl("packed_linear", lambda *args: torch.ops.mkldnn._linear_pointwise(*args, "none", [], ""), "MkldnnCPU")
-torch.library.register_fake(
-    "steering::packed_linear", lambda x, weight, bias: x.new_empty(*x.shape[:-1], len(weight)), lib=_library
-)
+# oneDNN applies these while a product is still in cache: class name -> its operation and algorithm.
+ACTIVATIONS = {"SiLUActivation": ("swish", ""), "GELUTanh": ("gelu", "tanh")}
+ACTIVATED = {"act_fn": "gate_proj", "activation_fn": "fc1"}  # in an MLP: an activation, and the layer that feeds it
 
 
 class PackedLinear(nn.Module):
@@ -31,9 +28,11 @@ class PackedLinear(nn.Module):
         super().__init__()
         packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, PACKED_FOR_ROWS)
         self.weight, self.bias = nn.Parameter(packed, requires_grad=False), linear.bias
+        self.activation = ("none", "")
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = torch.ops.steering.packed_linear.default(x, self.weight, self.bias)
+        operation, algorithm = self.activation
+        output: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, operation, [], algorithm)
         return output
 
 
@@ -47,10 +46,19 @@ def tune(network: Any) -> None:
         AttentionMaskInterface.register("tiled", sdpa_mask)
         network.set_attn_implementation({"vision_config": "tiled"})
     if _can_pack(network.dtype):
-        for parent in list(network.modules()):
-            for name, child in parent.named_children():
-                if type(child) is nn.Linear:
-                    setattr(parent, name, PackedLinear(child))
+        for module in list(network.modules()):
+            _pack(module)
+
+
+def _pack(module: nn.Module) -> None:
+    for name, child in module.named_children():
+        if type(child) is nn.Linear:
+            setattr(module, name, PackedLinear(child))
+    for name, feeder in ACTIVATED.items():
+        activation = ACTIVATIONS.get(type(getattr(module, name, None)).__name__)
+        if activation and isinstance(linear := getattr(module, feeder, None), PackedLinear):
+            linear.activation = activation
+            setattr(module, name, nn.Identity())
 
 
 def _can_pack(dtype: torch.dtype) -> bool:
@@ -70,4 +78,5 @@ def _vision_attention(
     if mask is not None:  # Padded images.
         return AttentionInterface()["sdpa"](module, queries, keys, values, mask, scaling=scaling, **kwargs)
     everything = _unmasked(queries.shape[2], queries.dtype)
-    return attend(queries, keys.contiguous(), values.contiguous(), everything, scaling, None).transpose(1, 2), None
+    keys, values = (pad(x, (0, 0, 0, everything.padding)).contiguous() for x in (keys, values))
+    return attend(queries * scaling, keys, values, everything, 1, None).transpose(1, 2), None

@@ -12,7 +12,7 @@ from workers.fork.attention import as_bias, weigh
 from workers.fork.blocks import Block, Decoder, greedy
 from workers.fork.prefill import KeysValues, Trunk
 
-GROWTH = 16  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
+GROWTH = 8  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
 NARROW = 128  # Branches with up to this many positions of their own are decoded together.
 SHED_SHARE = 1 / 8  # Shedding copies the survivors' keys and values, so wait until this share has ended.
 
@@ -88,6 +88,7 @@ class _Batch:
         self.decoder, self.steps = decoder, 0
         self.branches = sorted(branches, key=lambda branch: -len(branch.own))
         self.trunks = list(dict.fromkeys(branch.trunk for branch in self.branches))
+        self.numbers = {trunk: number for number, trunk in enumerate(self.trunks)}
         self.length = max(len(trunk.layout) for trunk in self.trunks)
         self.width = max(branch.width for branch in branches)
         self._assign_slots()
@@ -98,11 +99,10 @@ class _Batch:
 
     def _assign_slots(self) -> None:
         """Lay the branches out as [samples, slots], so that a sample's branches read its trunk in one product."""
-        numbers = {trunk: number for number, trunk in enumerate(self.trunks)}
         counts = [0] * len(self.trunks)
         places = []
         for branch in self.branches:
-            number = numbers[branch.trunk]
+            number = self.numbers[branch.trunk]
             places.append((number, counts[number]))
             counts[number] += 1
         self.slots = max(counts)
@@ -120,9 +120,13 @@ class _Batch:
     def _own(self, index: int) -> Tensor:
         from_end = len(self.decoder.blocks) - index
         forked = [branch for branch in self.branches if len(branch.own) >= from_end]
-        store = self.shared[index][..., -self.width :, :].index_select(1, self.sample[: len(forked)])
+        shared = self.shared[index][..., -self.width :, :]
+        store = shared.new_empty(2, len(forked), *shared.shape[2:])
         for row, branch in enumerate(forked):
-            store[:, row, :, -branch.width :] = branch.own[-from_end]
+            unchanged = self.width - branch.width
+            store[:, row, :, unchanged:] = branch.own[-from_end]
+            if unchanged:
+                store[:, row, :, :unchanged] = shared[:, self.numbers[branch.trunk], :, :unchanged]
         return store
 
     def keep(self, rows: list[int]) -> None:
@@ -158,8 +162,8 @@ class _Batch:
             before = self.length - prompt
             visible = pad(frame.visible[at, : at + 1], (before, columns - before - at - 1))
             rows.append((frame.cos[at], frame.sin[at], as_bias(visible, frame.cos.dtype)))
-        cos, sin, bias = (torch.stack(column)[self.sample, None] for column in zip(*rows, strict=True))
-        return cos, sin, bias[:, None]
+        cos, sin, bias = (torch.stack(column)[self.sample, None, None] for column in zip(*rows, strict=True))
+        return cos, sin, bias
 
     def _attend(self, index: int, block: Block, queries: Tensor, bias: Tensor) -> Tensor:
         shared, own, generated = self.shared[index], self.own[index], self.generated[index]

@@ -1,5 +1,6 @@
 """Take each sample from image to replies: layout, trunk, baseline, branches, decoding."""
 
+import math
 import shutil
 import time
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import TypeVar
 
 import torch
 
@@ -21,9 +23,14 @@ from workers.fork.memory import Budget, Shelf
 from workers.fork.prefill import EAGER, Span, Trunk, branch
 
 LONGEST_DRAFT = 10  # Few cells repeat a longer reply word for word, and every cell would pay to read it.
-FUSE_AFTER_SECONDS = 120  # Compiling takes about 20 s and saves about a sixth, so short jobs are better off without.
+# When to compile, counted in time spent on branches, so that a short job never waits for it. On a CPU, compiled
+# kernels were no faster than these plain ones.
+FUSE_AFTER_SECONDS = {"cpu": math.inf, "cuda": 60}
+BATCH_TOKENS = {"cpu": 1200, "cuda": 32768}  # What fits a CPU's cache, or keeps a GPU busy.
+LOGITS_ROWS = 48
 SMALLEST_BUDGET = 1 << 20
 
+Entry = TypeVar("Entry")
 Outcome = list[int] | Reply  # tokens, which decoding may yet extend, or a finished reply
 
 
@@ -63,7 +70,7 @@ class ForkEngine:
             self.kernels = EAGER.fused()
 
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
-        if self.prefill_seconds > FUSE_AFTER_SECONDS:
+        if self.prefill_seconds > FUSE_AFTER_SECONDS[self.budget.device]:
             self.fuse()
         while True:
             try:
@@ -147,14 +154,21 @@ class ForkEngine:
         layout = trunk.layout
         stop = len(layout) + len(draft[:-1])
         spans = Span(layout, start, stop), Span(layout, len(layout) - 1, stop)
-        size = max(1, self.budget.prefill_tokens(2 * trunk.nbytes // len(trunk)) // (stop - start))
-        for offset in range(0, len(steers), size):
+        held = max(1, self.budget.prefill // (2 * trunk.nbytes * (stop - start) // len(trunk)))
+        size = min(held, max(1, BATCH_TOKENS[self.budget.device] // (stop - start)))
+        # The vocabulary's matrix is large, so it is read once for as many batches as memory holds.
+        for group in _chunks(_chunks(steers, size), min(held, LOGITS_ROWS) // size or 1):
             began = time.perf_counter()
-            hidden, caches = branch(self.decoder, trunk, *spans, steers[offset : offset + size], self.kernels)
-            predictions = greedy(self.decoder.logits(hidden)).tolist()
+            batches = [branch(self.decoder, trunk, *spans, batch, self.kernels) for batch in group]
+            predictions = greedy(self.decoder.logits(torch.cat([hidden for hidden, _ in batches]))).tolist()
             self.prefill_seconds += time.perf_counter() - began
-            for row, predicted in enumerate(predictions):
+            rows = ((caches, row) for hidden, caches in batches for row in range(len(hidden)))
+            for (caches, row), predicted in zip(rows, predictions, strict=True):
                 reply = predicted if predicted == draft else predicted[:1]
                 if not self.decoder.ends(reply, layout.max_new_tokens):
                     queue.add(Branch.cut(trunk, caches, row, start, reply))
                 yield reply
+
+
+def _chunks(items: Sequence[Entry], size: int) -> list[Sequence[Entry]]:
+    return [items[offset : offset + size] for offset in range(0, len(items), size)]

@@ -16,7 +16,7 @@ class Frame:
     """Rotary angles and attention mask for one kind of block, over the prompt and the longest reply."""
 
     cos: Tensor  # [positions, head_dim]
-    sin: Tensor
+    sin: Tensor  # with its first half negated, so that a rotation needs only a roll
     visible: Tensor  # [queries, keys]
 
 
@@ -53,6 +53,7 @@ class _Recorder(nn.Module):
 
     def frame(self) -> Frame:
         cos, sin = self.arguments["position_embeddings"]
+        sin = torch.cat([-sin[..., : sin.shape[-1] // 2], sin[..., sin.shape[-1] // 2 :]], dim=-1)
         mask, size = self.arguments["attention_mask"], self.hidden.shape[1]
         if mask is None:  # transformers leaves out a mask that is plainly causal.
             return Frame(cos[0], sin[0], torch.ones(size, size, dtype=torch.bool, device=cos.device).tril())

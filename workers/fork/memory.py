@@ -7,8 +7,7 @@ from typing import Generic, Protocol, TypeVar
 import psutil
 import torch
 
-CPU_BYTES = 6 << 30  # Other workers share the machine's memory, and more would gain little.
-PREFILL_TOKENS = {"cpu": 1200, "cuda": 32768}  # What fills a CPU's cache, or keeps a GPU busy.
+CPU_BYTES = 4 << 30  # Other workers share the machine's memory, and more would gain little.
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,9 @@ class Budget:
             return cls("cuda", torch.cuda.mem_get_info(device)[0])
         return cls("cpu", min(psutil.virtual_memory().available // 2, CPU_BYTES))
 
-    def prefill_tokens(self, bytes_per_token: int) -> int:
-        return min(PREFILL_TOKENS[self.device], self.free // 6 // bytes_per_token)
+    @property
+    def prefill(self) -> int:
+        return self.free // 6
 
     @property
     def decoding(self) -> int:
@@ -34,11 +34,11 @@ class Budget:
 
     @property
     def trunks(self) -> int:
-        return self.free // 4
+        return self.free // 3
 
     @property
     def layouts(self) -> int:
-        return self.free // 8
+        return self.free // 16
 
 
 class Sized(Protocol):

@@ -22,7 +22,7 @@ class Span:
     def __init__(self, layout: Layout, start: int, stop: int) -> None:
         self.start, self.stop = start, stop
         frames, dtype = layout.frames.items(), layout.embeddings.dtype
-        self.angles = {kind: (f.cos[None, start:stop], f.sin[None, start:stop]) for kind, f in frames}
+        self.angles = {kind: (f.cos[None, None, start:stop], f.sin[None, None, start:stop]) for kind, f in frames}
         self.masks = {kind: Mask(f.visible[start:stop, :stop], dtype) for kind, f in frames}
 
     def run(
@@ -32,19 +32,22 @@ class Span:
 
         `past` holds one row, which all rows share, and covers at least the positions before the span.
         """
-        queries, new_keys, new_values = kernels.open(block, hidden, *self.angles[block.kind])
-        keys, values = new_keys, new_values
-        if past and self.start:
-            keys, values = (
-                torch.cat([old[:, :, : self.start].expand(len(new), -1, -1, -1), new], dim=2)
-                for old, new in zip(past, (new_keys, new_values), strict=True)
-            )
         if outputs:
-            kept, kernels = outputs.start - self.start, EAGER
-            queries, hidden = queries[:, :, kept:], hidden[:, kept:]
+            skip, kernels = outputs.start - self.start, EAGER
+            queries, new_keys, new_values = block.open(hidden, *self.angles[block.kind], skip)
+            hidden = hidden[:, skip:]
+        else:
+            queries, new_keys, new_values = kernels.open(block, hidden, *self.angles[block.kind])
         mask = (outputs or self).masks[block.kind]
+        old_keys, old_values = past or (new_keys[:1], new_values[:1])
+        keys, values = self._after(old_keys, new_keys, mask), self._after(old_values, new_values, mask)
         attended = attend(queries, keys, values, mask, block.scale, block.softcap, kernels.weigh)
         return kernels.close(block, hidden, attended), (new_keys, new_values)
+
+    def _after(self, old: Tensor, new: Tensor, mask: Mask) -> Tensor:
+        rows, heads, _, head_dim = new.shape
+        before = old[:, :, : self.start].expand(rows, -1, -1, -1)
+        return torch.cat([before, new, new.new_zeros(rows, heads, mask.padding, head_dim)], dim=2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,147 @@
+"""Time the fork engine beside batched hooks on random-weight models of the paper's shapes.
+
+It needs torch and transformers, and no weights, tokenizer, Ray or DuckDB. Random models never stop, so every reply is
+cut to the length of a real one.
+"""
+
+import argparse
+import copy
+import gc
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+
+from benchmarks.arithmetic import clock, matmul_rate, needed_flop
+from benchmarks.hooks import BatchedHooks
+from benchmarks.workloads import grid
+from steering.model import Codec, Model, Prompt
+from steering.registry import FAMILIES
+from steering.targets import Tokens
+from workers.engine import Engine, Request
+from workers.fork.engine import ForkEngine
+from workers.reference import ReferenceEngine
+
+REPLY_TOKENS, QUESTION_TOKENS, TILES, HOOKS_BATCH = 3, 50, 13, 24
+SIGLIP = {"hidden_size": 1152, "num_hidden_layers": 27, "num_attention_heads": 16, "intermediate_size": 4304}
+SIZES = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "head_dim",
+    "intermediate_size",
+)
+SHRUNK_TEXT = dict(zip(SIZES, (32, 22, 2, 1, 16, 64), strict=True))
+SHRUNK_VISION = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+
+
+def paligemma2_3b(shrunk: bool) -> Any:
+    text = SHRUNK_TEXT if shrunk else dict(zip(SIZES, (2304, 26, 8, 4, 256, 9216), strict=True))
+    vision = (SHRUNK_VISION | {"image_size": 56}) if shrunk else (SIGLIP | {"image_size": 448})
+    return hf.PaliGemmaConfig(
+        text_config=text | {"model_type": "gemma2", "vocab_size": 257216, "query_pre_attn_scalar": 256},
+        vision_config=vision | {"patch_size": 14, "vision_use_head": False},
+        projection_dim=text["hidden_size"],
+        image_token_index=257152,
+    )
+
+
+def idefics3_8b(shrunk: bool) -> Any:
+    text = SHRUNK_TEXT if shrunk else dict(zip(SIZES, (4096, 32, 32, 8, 128, 14336), strict=True))
+    vision = (SHRUNK_VISION | {"image_size": 28}) if shrunk else (SIGLIP | {"image_size": 364})
+    return hf.Idefics3Config(
+        text_config=text | {"model_type": "llama", "vocab_size": 128259, "max_position_embeddings": 131072},
+        vision_config=vision | {"patch_size": 14},
+        scale_factor=2,
+        image_token_id=128257,
+    )
+
+
+SHAPES = {"paligemma2-3b": paligemma2_3b, "idefics3-8b": idefics3_8b}
+
+
+@dataclass
+class RandomCodec(Codec):
+    """Makes up pixels and token ids of the right shapes, seeded by the request's text."""
+
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int) -> Prompt:
+        rng, vision = np.random.default_rng(int(text)), self.config.vision_config
+        image, patches = self.config.image_token_id, (vision.image_size // vision.patch_size) ** 2
+        if paligemma := self.config.model_type == "paligemma":
+            tiles, before = [1], [image] * patches
+        else:
+            tiles, before = [1, TILES], [10, 11, *[12, 13, *[image] * (patches // 4)] * TILES]
+        ids = torch.tensor([[*before, *rng.integers(100, 10_000, QUESTION_TOKENS)]])
+        pixels = torch.from_numpy(rng.standard_normal((*tiles, 3, vision.image_size, vision.image_size), np.float32))
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": pixels}
+        if paligemma:
+            inputs["token_type_ids"] = torch.zeros_like(ids)
+        return Prompt(inputs, Tokens((ids[0] == image).numpy(), (ids[0] == 10).numpy()))
+
+    def text(self, token_ids: Sequence[int]) -> str:
+        return " ".join(map(str, token_ids))
+
+
+def build(config: Any, dtype: torch.dtype, device: str) -> Model:
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.manual_seed(0)
+    with torch.device(device):
+        network = hf.AutoModelForImageTextToText.from_config(copy.deepcopy(config), dtype=dtype)
+    return Model(network, RandomCodec(FAMILIES.load(config.model_type), None, network.config, [1]))
+
+
+def seconds_per_answer(engine: Engine | BatchedHooks, requests: Sequence[Request], device: str) -> float:
+    """The first request warms up."""
+    engine.answer([replace(requests[0], steers=requests[0].steers[::3])])
+    start = clock(device)
+    engine.answer(requests[1:])
+    return (clock(device) - start) / sum(len(request.steers) for request in requests[1:])
+
+
+def measure(name: str, device: str, shrunk: bool) -> None:
+    config = SHAPES[name](shrunk)
+    text = config.text_config
+    steers = grid(np.random.default_rng(0).standard_normal((text.num_hidden_layers, text.hidden_size), np.float32))
+    requests = [Request(number, (), str(number), REPLY_TOKENS, steers) for number in range(2)]
+
+    hooks = seconds_per_answer(BatchedHooks(build(config, torch.bfloat16, device), HOOKS_BATCH), requests, device)
+    engine = ForkEngine(build(config, torch.bfloat16, device))
+    if not shrunk:
+        engine.fuse()
+    fork = seconds_per_answer(engine, [replace(r, steers=[None, *steers]) for r in requests], device)
+    fork *= (len(steers) + 1) / len(steers)  # The baseline takes time, and is not counted as an answer.
+    flop = needed_flop(engine.model.codec, requests[1], [REPLY_TOKENS] * len(steers)) / len(steers)
+    del engine
+    rate = matmul_rate(device)
+
+    check = [replace(requests[0], steers=[None, *steers[5::25]])]
+    model = build(config, torch.float32, device)
+    expected = [reply.text for reply in ReferenceEngine(model).answer(check)[0]]
+    equal = sum(reply.text == text for reply, text in zip(ForkEngine(model).answer(check)[0], expected, strict=True))
+    print(
+        f"{name} | hooks {hooks:.4f} s | fork {fork:.4f} s | {hooks / fork:.2f}x | "
+        f"{flop / fork / rate:.0%} of {rate / 1e12:.3g} TFLOP/s | "
+        f"float32: {equal} of {len(expected)} replies equal the reference's ({len(set(expected))} distinct)",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shrunk", action="store_true", help="try the script on a CPU, with tiny widths")
+    arguments = parser.parse_args()
+    if not arguments.shrunk and not torch.cuda.is_available():
+        parser.error("there is no GPU; --shrunk tries the script without one")
+    torch.backends.cudnn.allow_tf32 = False
+    for name in arguments.models:
+        measure(name, "cpu" if arguments.shrunk else "cuda", arguments.shrunk)
+
+
+if __name__ == "__main__":
+    main()

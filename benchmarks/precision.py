@@ -1,0 +1,51 @@
+"""How often each engine's bfloat16 replies differ from float32's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+from scipy.stats import binomtest
+
+from benchmarks.workloads import WORKLOADS, setup
+from workers.engine import Engine, Request
+from workers.fork.engine import ForkEngine
+from workers.reference import ReferenceEngine
+
+SAMPLES, EVERY_NTH_CELL = 20, 11
+
+
+def replies(engine: Engine, requests: Sequence[Request]) -> list[str | None]:
+    return [reply.text for of_request in engine.answer(requests) for reply in of_request]
+
+
+def reference_replies(engine: ReferenceEngine, request: Request) -> list[str | None]:
+    """The vision tower's output is the same for every cell, so to save minutes it is computed once."""
+    model, seen = engine.model.network.model, []
+
+    def remembered(*args: object, see: object = model.get_image_features, **kwargs: object) -> object:
+        if not seen:
+            seen.append(see(*args, **kwargs))  # type: ignore[operator]
+        return seen[0]
+
+    with patch.object(model, "get_image_features", remembered):
+        return replies(engine, [request])
+
+
+def main() -> None:
+    requests = [
+        replace(request, steers=[None, *request.steers[number % EVERY_NTH_CELL :: EVERY_NTH_CELL]])
+        for number, request in enumerate(WORKLOADS["grid"].requests(SAMPLES, seed=0))
+    ]
+    truth = np.array(replies(ForkEngine.load(setup("fork", dtype="float32")), requests))
+    reference = ReferenceEngine.load(setup("reference"))
+    theirs = truth != [reply for request in requests for reply in reference_replies(reference, request)]
+    print(f"Of {len(truth)} replies in bfloat16, reference differs from float32 in {theirs.sum()}")
+    ours = truth != replies(ForkEngine.load(setup("fork")), requests)
+    only_ours, only_one = int((ours & ~theirs).sum()), int((ours != theirs).sum())
+    p = binomtest(only_ours, only_one, alternative="greater").pvalue if only_one else 1
+    print(f"fork differs in {ours.sum()} (one-sided paired p = {p:.2f} that it is worse)")
+
+
+if __name__ == "__main__":
+    main()

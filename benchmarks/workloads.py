@@ -1,0 +1,73 @@
+"""What is timed: the paper's grid of cells, and streams of samples that no contender has seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+from steering.checkpoint import pin
+from steering.concepts import BUILT_IN, read_concept
+from steering.datasets import Item, Settings, scenes
+from steering.extraction import extract
+from steering.identity import key
+from steering.methods import Floats
+from steering.model import Model
+from steering.vectors import Backbone, Recipe
+from workers.engine import Request, Setup, Steer
+
+SMALL, LARGER = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"
+BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LAYERS, ALPHAS, TARGETS = range(5, 21), (0.1, 0.2, 0.4, 0.6, 0.8, 1.0), ("text", "image", "both")
+BRIEF = "Answer in one word. {}"
+ONE_TILE = {"do_image_splitting": False}
+
+
+@cache
+def directions(backbone: str) -> Floats:
+    checkpoint = pin(backbone, Path())
+    recipe = Recipe(Backbone(checkpoint, "float32"), read_concept(BUILT_IN["spatial_relationship"]), "mean_shift", 0)
+    return extract(Model.load(checkpoint, "float32", "cpu", {}), [recipe])[0]
+
+
+def grid(vectors: Floats, layers: Sequence[int] = LAYERS, targets: Sequence[str] = TARGETS) -> list[Steer]:
+    return [Steer(vectors[layer], layer, alpha, target) for layer, alpha, target in product(layers, ALPHAS, targets)]
+
+
+def setup(engine: str, model: str = SMALL, dtype: str = "bfloat16") -> Setup:
+    return Setup(pin(model, Path()), engine, dtype, "cpu", ONE_TILE)
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    samples: int  # a round, for each core
+    model: str = SMALL
+    prompt: str = BRIEF
+    layers: Sequence[int] = LAYERS
+    targets: Sequence[str] = TARGETS
+    max_new_tokens: int = 20
+    items: Sequence[Item] = ()  # by default, drawn scenes
+
+    def requests(self, count: int, seed: int) -> list[Request]:
+        steers = grid(directions(BACKBONE if self.model == SMALL else self.model), self.layers, self.targets)
+        items = self.items[:count] or scenes.spatial(Settings(size=count, seed=seed))
+        return [
+            Request(
+                key(self.title, seed, item.id),
+                tuple(picture.read() for picture in item.pictures),
+                self.prompt.format(item.question),
+                self.max_new_tokens,
+                steers,
+            )
+            for item in items
+        ]
+
+
+WORKLOADS = {
+    "grid": Workload("96 cells x 3 targets, one-word replies", 2),
+    "sentences": Workload("96 cells x 3 targets, no instruction", 1, prompt="{}"),
+    "six": Workload("6 cells", 8, layers=[12], targets=["both"]),
+    "captions": Workload("96 cells, 100-token captions", 1, SMALL, "Describe this image.", LAYERS, ["both"], 100),
+    "larger": Workload("SmolVLM-500M, 96 cells", 1, LARGER, targets=["both"]),
+}
