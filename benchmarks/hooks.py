@@ -35,12 +35,15 @@ class BatchedHooks:
     def _generate(self, prompt: Prompt, embeddings: Tensor, steers: Sequence[Steer], limit: int) -> list[Reply]:
         model = self.model
         inputs = {name: x for name, x in model.to_device(prompt.inputs).items() if not name.startswith("pixel")}
-        batch = {
-            name: x.expand(len(steers), *x.shape[1:]) for name, x in {**inputs, "inputs_embeds": embeddings}.items()
-        }
+        batch = {name: x.expand(len(steers), -1) for name, x in inputs.items()}
         masks = torch.from_numpy(np.stack([prompt.tokens.select(steer.target) for steer in steers])).to(embeddings)
         deltas = torch.from_numpy(np.stack([steer.delta for steer in steers])).to(embeddings)
+
+        def show_image(block: object, inputs: tuple[Tensor]) -> Tensor:
+            return embeddings.expand_as(inputs[0]) if inputs[0].shape[1] > 1 else inputs[0]
+
         with ExitStack() as hooks:
+            hooks.enter_context(model.stack.layers[0].register_forward_pre_hook(show_image))
             for layer in {steer.layer for steer in steers}:
                 rows = [row for row, steer in enumerate(steers) if steer.layer == layer]
 

@@ -21,14 +21,10 @@ def replies(engine: Engine, requests: Sequence[Request]) -> list[str | None]:
 
 def reference_replies(engine: ReferenceEngine, request: Request) -> list[str | None]:
     """The vision tower's output is the same for every cell, so to save minutes it is computed once."""
-    model, seen = engine.model.network.model, []
-
-    def remembered(*args: object, see: object = model.get_image_features, **kwargs: object) -> object:
-        if not seen:
-            seen.append(see(*args, **kwargs))  # type: ignore[operator]
-        return seen[0]
-
-    with patch.object(model, "get_image_features", remembered):
+    model = engine.model
+    inputs = model.to_device(model.codec.prompt(request.images, request.text, request.max_new_tokens).inputs)
+    seen = model.network.model.get_image_features(inputs["pixel_values"], inputs["pixel_attention_mask"])
+    with patch.object(model.network.model, "get_image_features", return_value=seen):
         return replies(engine, [request])
 
 

@@ -1,4 +1,4 @@
-"""Time the coordinator, the warehouse and the quick commands on millions of answers, from actors that answer at once."""
+"""Time the coordinator, the warehouse and the quick commands on millions of answers, from instant actors."""
 
 import argparse
 import asyncio

@@ -42,10 +42,19 @@ def private_ray() -> Iterator[str]:
             for_workers = {"env_vars": {"HOME": str(Path.home())}}  # They need the Hugging Face cache and token.
             try:
                 with patch.dict(os.environ, HOME=folder, PYTHONUSERBASE=site.getuserbase()):
-                    context = ray.init("local", runtime_env=for_workers, _temp_dir=folder, **OPTIONS)
+                    context = ray.init(
+                        "local", runtime_env=for_workers, _temp_dir=folder, num_cpus=_allotted_cpus(), **OPTIONS
+                    )
                 yield f"Ray dashboard: http://{context.dashboard_url} (its token is in {token})"
             finally:
                 ray.shutdown()
+
+
+def _allotted_cpus() -> int | None:
+    """Under Slurm or taskset, Ray would count the whole machine. Otherwise it counts well, in containers too."""
+    cores = len(os.sched_getaffinity(0))
+    allotted = min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE", cores)))
+    return None if allotted == os.cpu_count() else allotted
 
 
 @contextmanager
@@ -116,23 +125,26 @@ class Cluster(ExitStack):
         if not self.address:
             return hardware.detect()
         ray = self._ray()
-        probe = ray.remote(num_cpus=0, num_gpus=0.01 if ray.cluster_resources().get("GPU") else 0)(hardware.detect)
+        # The probe reserves nothing, so that it runs on a busy cluster too.
+        sees_gpus = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+        node = max(self._nodes(), key=lambda node: (node.gpus, node.cpus))
+        probe = ray.remote(num_cpus=0, runtime_env=sees_gpus, scheduling_strategy=_on(node))(hardware.detect)
         found: hardware.Hardware = ray.get(probe.remote())
         return found
 
     def start_workers(self, gpus: int, weight_bytes: int) -> list[Any]:
-        ray = self._ray()
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-        nodes = [Node(name, r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0)) for name, r in offers.items()]
+        actor = self._ray().remote(self.worker_class)
         return [
-            ray.remote(self.worker_class)
-            .options(
-                num_cpus=cpus,
-                num_gpus=gpus,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
-            )
-            .remote()
-            for node, cpus in place(nodes, gpus, weight_bytes, self.workers)
+            actor.options(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=_on(node)).remote()
+            for node, cpus in place(self._nodes(), gpus, weight_bytes, self.workers)
         ]
+
+    def _nodes(self) -> list[Node]:
+        offers = {node["NodeID"]: node["Resources"] for node in self._ray().nodes() if node["Alive"]}
+        return [Node(name, r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0)) for name, r in offers.items()]
+
+
+def _on(node: Node) -> Any:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return NodeAffinitySchedulingStrategy(node.id, soft=True)

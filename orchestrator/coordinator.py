@@ -23,6 +23,7 @@ from workers.worker import Result, tabulate
 
 FLUSH_SECONDS = 2
 INGEST_SECONDS = 30
+PATIENCE_SECONDS = 45
 
 Value = TypeVar("Value")
 
@@ -96,7 +97,7 @@ class Coordinator:
             gpus = max(setup.devices for setup in setups) if self.plan.device == "cuda" else 0
             self.actors = self.cluster.start_workers(gpus, max(setup.weight_bytes for setup in setups))
             self.display.say(f"Starting {len(self.actors)} {self.plan.device} worker(s)")
-            chores = [self._keep_books(), *map(self._seat, range(len(self.actors)))]
+            chores = [self._keep_books(), self._explain_wait(), *map(self._seat, range(len(self.actors)))]
             self.background = [self.tasks.create_task(chore) for chore in chores]
 
     async def _seat(self, number: int) -> None:
@@ -105,6 +106,11 @@ class Coordinator:
         self.scheduler.seats.append(Seat(number))
         self.seated.set()
         self._dispatch()
+
+    async def _explain_wait(self) -> None:
+        await asyncio.sleep(PATIENCE_SECONDS)
+        if not self.seated.is_set():
+            self.display.say("Waiting for the cluster to free a worker's CPUs or GPUs; Ctrl-C gives up")
 
     async def _extract(self, recipes: Sequence[Recipe]) -> list[Floats]:
         await self.seated.wait()

@@ -34,7 +34,7 @@ class Forecast:
         sweep = Sweep(stage, None)
         sweep.recall(self.connection)
         board = sweep.board
-        to_run = sweep.search.remaining(board)
+        to_run = sweep.remaining
         bounded = bool(to_run) and stage.search == "exact"
         counts = [f"{count:,}" for count in (*board.taken.shape, board.taken.size, board.taken.sum())]
         self.rows.append([*stage.labels.values(), *counts, "\u2264 " * bounded + f"{to_run:,}"])

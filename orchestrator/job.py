@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, create_model, model_validator
 from pydantic_core import PydanticCustomError
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -32,6 +32,11 @@ class Spec(BaseModel):
         if strays := {key: unknown("key", str(key), cls.model_fields) for key in data if key not in cls.model_fields}:
             raise PydanticCustomError("unknown_keys", "unknown keys", {"strays": strays})
         return data
+
+
+def optional_keys(types: dict[str, Any]) -> type[Spec]:
+    fields: dict[str, Any] = {name: (kind, None) for name, kind in types.items()}
+    return create_model("Settings", __base__=Spec, **fields)
 
 
 class VllmSpec(Spec):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrator.job import DatasetSpec, JobFile, JobSpec, ModelSpec
+from orchestrator.job import DatasetSpec, JobFile, JobSpec, ModelSpec, optional_keys
 from steering.checkpoint import pin
 from steering.concepts import BUILT_IN, Sentence, read_concept
 from steering.datasets import Settings
@@ -71,11 +71,10 @@ def _subject(file: JobFile, name: str, model: ModelSpec, job: JobSpec, hardware:
             backbone = pin(model.backbone, file.path.parent, model.backbone_revision)
         if backbone.width != checkpoint.width:
             raise InputError(f"the backbone is {backbone.width} wide, but {checkpoint.name} is {checkpoint.width} wide")
-    for setting in model.processor:
-        if setting not in (known := checkpoint.family.settings):
-            file.complain(("models", name, "processor", setting), unknown("processor setting", setting, known))
+    schema = optional_keys(checkpoint.family.settings)
+    settings = file.parse(schema, model.processor, "models", name, "processor")
+    processor = settings.model_dump(exclude_unset=True) if settings else {}
     device = hardware.device(job.device)
-    processor = model.model_dump(mode="json")["processor"]
     options = model.vllm.model_dump(exclude_defaults=True) if job.engine == "vllm" else {}
     setup = Setup(checkpoint, job.engine, hardware.dtype(model.dtype, device), device, processor, options)
     if setup.refusal:

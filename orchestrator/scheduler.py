@@ -34,7 +34,7 @@ class Lane:
 
     @property
     def remaining(self) -> int:
-        return self.in_flight + sum(map(len, self.queue.values())) + self.sweep.search.remaining(self.sweep.board)
+        return self.in_flight + sum(map(len, self.queue.values())) + self.sweep.remaining
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -22,6 +23,7 @@ SCORED = """
     FROM stored.scores JOIN stage_cells USING (cell) JOIN stage_samples USING (input, rubric)
 """
 REPLIED = "FROM stored.replies JOIN stage_cells USING (cell) JOIN stage_samples USING (input)"
+FAILED = "SELECT row_, column_ FROM stored.unanswered JOIN stage_cells USING (cell) JOIN stage_samples USING (input)"
 
 grade = lru_cache(maxsize=1 << 16)(Rubric.grade)
 
@@ -37,6 +39,7 @@ class Sweep:
         self.search: Search = SEARCHES.load(stage.search)
         self.board = Board.empty([len(group) for group in stage.groups], len(stage.samples))
         self.cell_keys = np.array([cell.key for cell in stage.cells], np.int64)
+        self.retry = np.zeros_like(self.board.taken)  # What failed before runs again, even if the search could skip it.
         # Samples that ask the same thing share one reply.
         self.columns: dict[int, list[int]] = defaultdict(list)
         for column, sample in enumerate(stage.samples):
@@ -50,6 +53,8 @@ class Sweep:
         connection.register("stage_samples", pa.table({**keys, "column_": np.arange(len(samples))}))
         for batch in connection.sql(SCORED).to_arrow_reader():
             self.board.record(*(column.to_numpy() for column in batch.columns))
+        for batch in connection.sql(FAILED).to_arrow_reader():
+            self.retry[*(column.to_numpy() for column in batch.columns)] = True
         margins = f"SELECT column_, margin {REPLIED} WHERE cell = ? AND margin IS NOT NULL"
         for column, margin in connection.execute(margins, [self.stage.cells[BASELINE].key]).fetchall():
             self.board.margin[column] = margin
@@ -63,9 +68,15 @@ class Sweep:
             if not self.board.taken[rows, column].all():  # Else a twin of this sample was scored just now.
                 self._score(samples[column].key, samples[column].rubric, np.array(rows), replies)
 
+    @property
+    def remaining(self) -> int:
+        """The most pairs that are yet to be claimed."""
+        retries = self.retry & ~self.board.taken
+        return int(retries.sum()) + self.search.remaining(replace(self.board, taken=self.board.taken | retries))
+
     def claim(self) -> dict[int, Rows]:
         """Take on what the search wants next: the rows to run, by input key."""
-        want = self.search.wanted(self.board)
+        want = self.search.wanted(self.board) | (self.retry & ~self.board.taken)
         claimed = {}
         for key, columns in self.columns.items():
             if len(rows := np.flatnonzero(want[:, columns].any(axis=1))):

@@ -3,15 +3,18 @@
 import csv
 import io
 import json
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from steering.errors import InputError
 
 HEADER_SEARCH_ROWS = 20
+TWO_READINGS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 Record = tuple[int, Iterable[tuple[str, Any]]]  # line number, and (column, value) pairs
 
@@ -25,7 +28,10 @@ class Row:
         value = self.values.get(column, "")
         if isinstance(value, list | dict | bytes):
             raise self.error(f"'{column}' must be text or a number, not a {type(value).__name__}")
-        return as_text(value)
+        if SURROGATE.search(text := as_text(value)):
+            raise self.error(f"'{column}' holds half of a character, as when an emoji is cut in two")
+        # What looks the same must tokenise the same, whichever editor saved it.
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.where}: {message}")
@@ -83,28 +89,32 @@ def _row(where: str, pairs: Iterable[tuple[str, Any]]) -> Row:
 
 def _delimited(path: Path, required: Sequence[str]) -> Iterator[Record]:
     text = read_text(path)
-    reader = None
-    try:
-        # The header is the first row that names the required columns. That settles the delimiter and skips any title.
+    # The header is the first row that names the required columns. That settles the delimiter, and skips any title.
+    for skipped, line in enumerate(text.split("\n", HEADER_SEARCH_ROWS)[:-1] or [text]):
         for delimiter in ",;\t|":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for header in islice(reader, HEADER_SEARCH_ROWS):
-                if {name.strip().lower() for name in header}.issuperset(required):
-                    yield from _under_header(path, header, reader)
-                    return
-    except csv.Error as error:
-        raise InputError(f"{path}:{reader.line_num if reader else 1}: {error}") from error
+            header = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
+            if {name.strip().lower() for name in header}.issuperset(required):
+                return _under_header(path, header, delimiter, text.split("\n", skipped + 1)[-1], skipped + 2)
     raise InputError(f"{path}:1: expected a header with the columns {', '.join(required)}")
 
 
-def _under_header(path: Path, header: list[str], reader: Any) -> Iterator[Record]:
-    line = reader.line_num + 1
-    for fields in reader:
-        if any(field.strip() for field in fields[len(header) :]):
-            raise InputError(f"{path}:{line}: more fields than the header has; quote any text that holds the delimiter")
-        if fields != header:
-            yield line, zip(header, fields, strict=False)
-        line = reader.line_num + 1
+def _under_header(path: Path, header: list[str], delimiter: str, text: str, first_line: int) -> Iterator[Record]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), first_line
+    try:
+        for fields in reader:
+            if any(field.strip() for field in fields[len(header) :]):
+                raise csv.Error("more fields than the header has")
+            # Spreadsheets write semicolons where the decimal mark is a comma.
+            if delimiter == ";" and (unclear := next(filter(TWO_READINGS.fullmatch, fields), None)):
+                raise InputError(
+                    f"{path}:{line}: {unclear} may hold a thousands mark or a decimal one; write it plainly"
+                )
+            if fields != header:
+                yield line, zip(header, fields, strict=False)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        advice = 'put quotes round any text that holds a quote or the delimiter, and write its own quotes as ""'
+        raise InputError(f"{path}:{line}: {error}; {advice}") from error
 
 
 def _json_lines(path: Path) -> Iterator[Record]:

@@ -12,11 +12,12 @@ from warehouse.display import NUMERIC, Grid
 from warehouse.folder import WarehouseError
 
 TABLE_ROWS = 1000
+QUERIES = ([duckdb.StatementType.SELECT], [duckdb.StatementType.MULTI])  # A PIVOT is the second kind.
 FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 
 
 def select(connection: duckdb.DuckDBPyConnection, query: str) -> duckdb.DuckDBPyRelation:
-    if [statement.type for statement in connection.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+    if [statement.type for statement in connection.extract_statements(query)] not in QUERIES:
         raise WarehouseError("sql is read-only: give it one query, such as SELECT, DESCRIBE or SUMMARIZE")
     return connection.sql(query)
 

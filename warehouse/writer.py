@@ -1,7 +1,6 @@
 """The one writer: rows are committed as Parquet parts, and move into the database when it is free."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,16 +31,19 @@ MEMORY_LIMIT = "700MB"  # Beyond this DuckDB spills to disk.
 class Writer:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.buffer: dict[str, list[pa.Table]] = defaultdict(list)
+        self.buffer: dict[str, list[pa.Table]] = {}
         with connect_in_memory() as empty:
             run_files(empty, TABLES.values())
             self.schemas = {name: empty.table(f"stored.{name}").to_arrow_table().schema for name in TABLES}
 
     def add(self, relation: str, columns: Mapping[str, Any]) -> None:
-        self.buffer[relation].append(pa.table(columns, self.schemas[relation]))
+        self._keep(relation, pa.table(columns, self.schemas[relation]))
 
     def add_rows(self, relation: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.buffer[relation].append(pa.Table.from_pylist(rows, self.schemas[relation]))
+        self._keep(relation, pa.Table.from_pylist(rows, self.schemas[relation]))
+
+    def _keep(self, relation: str, rows: pa.Table) -> None:
+        self.buffer.setdefault(relation, []).append(rows)
 
     def flush(self) -> None:
         """Commit what was added, each relation in the order in which it was first added to."""

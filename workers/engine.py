@@ -33,12 +33,12 @@ class Setup:
     dtype: str
     device: str
     processor: dict[str, Any] = field(default_factory=dict, hash=False)
-    options: dict[str, Any] = field(default_factory=dict, hash=False)  # for vLLM
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # for vLLM; its memory settings are in no key
 
     @cached_property
     def key(self) -> int:
-        engine = (self.engine, VERSIONS[self.engine])
-        return key("setup", self.checkpoint.revision, engine, self.dtype, self.device, self.processor, self.options)
+        engine = (self.engine, VERSIONS[self.engine], self.devices, self.options.get("enforce_eager"))
+        return key("setup", self.checkpoint.revision, engine, self.dtype, self.device, self.processor)
 
     @property
     def refusal(self) -> str | None:

@@ -1,6 +1,7 @@
 """The user's own questions, from a CSV, JSON Lines or Parquet file."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from functools import cache
@@ -59,9 +60,9 @@ def _image(row: Row, folder: Path) -> Path | bytes | None:
 
 def _check_images_exist(rows: list[Row], folder: Path) -> None:
     missing = [
-        f"{row.where}: there is no image {image}"
+        f"{row.where}: there is no image {image!s:.300}"
         for row in rows
-        if isinstance(image := _image(row, folder), Path) and not image.is_file()
+        if isinstance(image := _image(row, folder), Path) and not os.path.isfile(image)  # noqa: PTH113 (Path raises if too long)
     ]
     if len(missing) > MISSING_IMAGES_SHOWN:
         missing[MISSING_IMAGES_SHOWN:] = [f"and {len(missing) - MISSING_IMAGES_SHOWN} more"]

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-IMAGE_SETTINGS = frozenset(
-    {"size", "resample", "do_resize", "do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"}
-)
+IMAGE_SETTINGS: dict[str, Any] = {
+    "size": dict[Literal["longest_edge", "height", "width"], int],
+    "resample": int,
+    "rescale_factor": float,
+    **dict.fromkeys(["do_resize", "do_rescale", "do_normalize"], bool),
+    **dict.fromkeys(["image_mean", "image_std"], list[float]),
+}
 
 
 @dataclass(frozen=True)
@@ -14,7 +18,8 @@ class Family:
     stack: str  # where the language stack sits in the network
     images: Literal["never", "optional", "always"]
     template: Callable[[Any, int, str], str]  # processor, number of images, text -> the text that the processor reads
-    settings: frozenset[str] = frozenset()  # what `processor:` may set; transformers ignores other keys in silence
+    # What `processor:` may set, with types. transformers would ignore other keys in silence.
+    settings: dict[str, Any] = field(default_factory=dict)
     # config, processor settings -> about how many tokens an image takes, for estimates
     image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
     refusals: dict[str, str] = field(default_factory=dict)  # engine -> why it would give wrong answers

@@ -22,6 +22,6 @@ FAMILY = Family(
     stack="model.text_model",
     images="optional",
     template=template,
-    settings=IMAGE_SETTINGS | {"do_image_splitting", "max_image_size"},
+    settings=IMAGE_SETTINGS | {"do_image_splitting": bool, "max_image_size": IMAGE_SETTINGS["size"]},
     image_tokens=image_tokens,
 )

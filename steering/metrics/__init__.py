@@ -7,11 +7,14 @@ from functools import cached_property
 from steering.identity import key
 from steering.registry import METRICS
 
+Reader = Callable[[str, tuple[str, ...]], Hashable | None]  # text, choices -> what it says, or None if unclear
+
 
 @dataclass(frozen=True)
 class Metric:
     version: int  # Raising it rescores stored replies, with no model.
-    read: Callable[[str, tuple[str, ...]], Hashable | None]  # text, choices -> what it says, or None if unclear
+    read: Reader
+    read_gold: Reader | None = None  # if stricter
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Rubric:
 
     @cached_property
     def expected(self) -> Hashable | None:
-        return self.metric.read(self.gold, self.choices)
+        return (self.metric.read_gold or self.metric.read)(self.gold, self.choices)
 
     def grade(self, reply: str) -> tuple[str, float]:
         """Return the outcome and the score."""

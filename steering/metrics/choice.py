@@ -6,26 +6,36 @@ from string import ascii_uppercase
 from steering.metrics import Metric, exact
 from steering.metrics.number import in_digits
 
-LEAD_IN = re.compile(r"^.*?\b(?:answer|option|choice)\b(?:\s+is\b|\s*:)[\s:]*", re.IGNORECASE | re.DOTALL)
+LEAD_IN = re.compile(
+    r"^(?:.*?\b(?:answer|(?:correct|best|my) (?:option|choice))|option|choice)\b(?:\s+is\b|\s*:)[\s:]*",
+    re.IGNORECASE | re.DOTALL,
+)
 LETTER = re.compile(
     r"""  \(([A-Za-z])\) | \[([A-Za-z])\]
         | \b(?i:option|choice)\s+([A-Z])\b
         | ^([A-Za-z])(?:\s*$|[.):,](?!\w)|\s*\n|\s+-\s)
-        | ^([B-HJ-Z])\s | ^(A)\s+is\b    # "A" and "I" also open ordinary sentences
+        | ^([B-HJ-Z])\s | ^(A)\s+(?:is|because|since|as)\b    # "A" and "I" also open ordinary sentences
         | \bis\s+([A-Z])\W*$
     """,
     re.VERBOSE,
 )
 LETTER_LIST = re.compile(r"^\(?[A-Z]\)?\s*(?:,|/|or\b|and\b)\s*\(?[A-Z]\b")
-DENIAL = re.compile(r"(?:\bnot|n't|\bneither)\b[^.,;:\n]*")
-LISTED = re.compile(r"(?:^|\s)\(([A-Z])\)\s+(.+?)(?=\s+\([A-Z]\)\s|$)|^([A-Z])[.)]\s+(.+)", re.MULTILINE)
+DENIAL = re.compile(r"(?:\bnot|n't|\bneither)\b[^.,;:\n]*", re.IGNORECASE)
+LISTS = [
+    re.compile(r"^\(?([A-Z])[.)]\s+(.+)", re.MULTILINE),  # an option a line
+    re.compile(r"\(([A-Z])\)\s+(.+?)(?=[,;]?(?: or)?\s+\([A-Z]\)\s|[.?!](?:\s|$)|$)", re.MULTILINE),
+]
+MID_SENTENCE = re.compile(r"\w +\(A\)")  # In "Is it (A) left or (B) right of it?", where does an option end?
 
 
 def listed_in(question: str) -> tuple[str, ...]:
-    """Return the options that a question spells out as "(A) ... (B) ...", or on lines "A. ..." and "B. ..."."""
-    found = [(match[1] or match[3], (match[2] or match[4]).strip()) for match in LISTED.finditer(question)]
-    in_order = len(found) > 1 and ascii_uppercase.startswith("".join(letter for letter, _ in found))
-    return tuple(text for _, text in found) if in_order else ()
+    """Return the options that a question lists after it, as "(A) ... (B) ..." or on lines "A. ..." and "B. ..."."""
+    for pattern in LISTS:
+        found = pattern.findall(question)
+        in_order = len(found) > 1 and ascii_uppercase.startswith("".join(letter for letter, _ in found))
+        if in_order and not MID_SENTENCE.search(question):
+            return tuple(text.strip() for _, text in found)
+    return ()
 
 
 def listing(choices: tuple[str, ...]) -> str:

@@ -20,6 +20,7 @@ CPU = Hardware({"cpu": False})
         ("    dtype:", "    dtyep:", 6, "did you mean 'dtype'?"),
         ("concepts:", "concept:", 7, "did you mean 'concepts'?"),
         ("dtype: float32", "processor: {do_image_spliting: false}", 6, "did you mean 'do_image_splitting'?"),
+        ("dtype: float32", "processor: {size: banana}", 6, "processor.size"),
         ("dtype: float32", "dtype: fp32", 6, "'float32'"),
         ("questions.jsonl", "lost.jsonl", 11, "lost.jsonl: No such file"),
         ("quantity.csv", "lost.csv", 8, "lost.csv: No such file"),

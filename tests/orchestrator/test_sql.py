@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,12 @@ def test_json_is_one_array_of_objects(empty):
     rows = json.loads(empty.call("sql", query, "--format", "json").stdout)
     assert rows == [{"n": n, "t": 'é"', "none": None, "odd": None, "big": 1} for n in range(2)]
     assert empty.sql("FROM answers") == []
+
+
+def test_the_manual_s_queries_run(empty):
+    manual = (Path(__file__).parents[2] / "docs/sql.md").read_text()
+    assert [empty.sql(query) for query in re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)] == [[]] * 3
+    assert empty.sql("PIVOT (SELECT 1 AS layer, 0.5 AS alpha, 7 AS score) ON alpha USING max(score)") == [(1, 7)]
 
 
 def test_csv_holds_no_formula(empty):

@@ -46,6 +46,7 @@ def contents(items):
         CLEAN.replace(",", "\t").replace("Red\t", "Red,"),
         CLEAN.replace("id,image,question", "ID, Image , QUESTION").replace("train", " Train "),
         "My questions\n\n" + CLEAN.replace("\n2", "\n,,,,,\n\n2"),
+        CLEAN.replace("ù", "u\u0300").replace(" or ", "\xa0or "),
         CLEAN.replace("3|4", '"[3, ""4""]"'),
     ],
 )
@@ -74,6 +75,10 @@ def test_all_three_formats_read_alike(read, tmp_path):
         (CLEAN.replace("image", "picture"), "csv:2: the column 'picture' names an image"),
         (CLEAN.encode("cp1252"), "csv:3: this is not UTF-8"),
         ("question,answer\n", "no rows"),
+        ('question,answer\n"Red" or "blue"?,red\n', "csv:2: .*put quotes round"),
+        ('question,answer\nWhy?,1\n"Open,1\nA "b",2\n', "csv:3: .*put quotes round"),
+        ("question;answer\nHow many?;1.200\n", "csv:2: 1.200 may hold a thousands mark"),
+        (CLEAN.replace("b.png", "x" * 5000), "csv:3: there is no image"),
     ],
 )
 def test_a_bad_row_is_named(read, content, message):

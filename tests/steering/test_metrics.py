@@ -37,6 +37,13 @@ SIDES = ("left", "right")
         ("A 3D shape", None),
         ("someone", None),
         ("No one knows", None),
+        ("There are 5 in total: 2 red and 3 blue.", 5),
+        ("There are 3 circles. The first one is red.", 3),
+        ("negative three", -3),
+        ("There aren't 3 circles", None),
+        ("The answer is 3 and a half", None),
+        ("There are no circles, only 3 squares.", None),
+        ("Maybe you mean the blue one?", None),
         ("", None),
     ],
 )
@@ -54,6 +61,10 @@ def test_numbers_are_read_as_a_person_would(reply, value):
         ("It is not left; it is right.", 1),
         ("(B) right, as the square is on the left", 1),
         ("A", 0),
+        ("(A) left. The other option is right.", 0),
+        ("The answer is A because it is closer.", 0),
+        ("Not left.", None),
+        ("Not (B)", None),
         ("A. left", 0),
         *((reply, None) for reply in ["", "A circle", "I think so", "C", "left or right", "A or B", "(A) or (B)"]),
         *((reply, None) for reply in ["(A) right", "It is not on the left", "Bright", "Answer:", "A, B"]),
@@ -80,9 +91,26 @@ def test_choices_that_resemble_one_another(reply, choices, index):
     assert choice.read(reply, choices) == index
 
 
-@pytest.mark.parametrize("question", ["Side? (A) left (B) right", "Side?\n(A) left\n(B) right", "?\nA. left\nB) right"])
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Side? (A) left (B) right",
+        "Side?\n(A) left\n(B) right",
+        "?\nA. left\nB) right",
+        "Side? (A) left, or (B) right. Be brief.",
+    ],
+)
 def test_options_are_found_in_the_question(question):
     assert choice.listed_in(question) == SIDES
+
+
+def test_options_in_the_middle_of_a_sentence_are_not_guessed_at():
+    assert choice.listed_in("Is the cup (A) left or (B) right of the plate?") == ()
+
+
+@pytest.mark.parametrize(("gold", "value"), [("3.0E+00", 3), ("Twelve", 12), ("#DIV/0!", None), ("2,5", None)])
+def test_a_gold_number_is_a_number_and_nothing_else(gold, value):
+    assert Rubric("number", gold, ()).expected == value
 
 
 @pytest.mark.parametrize(

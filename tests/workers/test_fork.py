@@ -1,7 +1,7 @@
 """`fork` against `reference` on small random-weight models, on every device at hand."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -79,6 +79,26 @@ def test_running_out_of_memory_shrinks_the_batch(load, expected, monkeypatch):
 
     monkeypatch.setattr(fork, "branch", branch)
     assert texts(load(ForkEngine, "paligemma").answer(requests("paligemma"))) == expected("paligemma")
+
+
+def test_a_sample_that_never_fits_fails_alone(load, expected, monkeypatch):
+    def record(model, prompt, max_new_tokens, real=fork.record):
+        if max_new_tokens == 20:
+            raise torch.OutOfMemoryError
+        return real(model, prompt, max_new_tokens)
+
+    monkeypatch.setattr(fork, "record", record)
+    first, second, third = load(ForkEngine, "llama").answer(requests("llama"))
+    assert all("too little memory" in reply.error for reply in second)
+    assert texts([first, third]) == expected("llama")[::2]
+
+
+def test_a_compiler_that_fails_costs_no_answer(load, expected, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda *_: 1 / 0))
+    engine = load(ForkEngine, "llama")
+    engine.fuse()
+    assert texts(engine.answer(requests("llama"))) == expected("llama")
+    assert engine.kernels is fork.EAGER
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Take each sample from image to replies: layout, trunk, baseline, branches, decoding."""
 
 import math
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from functools import cache
 from typing import TypeVar
 
 import torch
+from torch._dynamo.exc import TorchDynamoException
 
 from steering.errors import SampleError
 from steering.model import Model, Prompt
@@ -53,6 +53,7 @@ class ForkEngine:
         if model.network.device.type == "cpu":
             cpu.tune(model.network)
         self.kernels, self.prefill_seconds = EAGER, 0.0
+        self.fuse_after = FUSE_AFTER_SECONDS[model.network.device.type]
         self.resize(Budget.measure(model.network.device))
 
     @classmethod
@@ -65,20 +66,26 @@ class ForkEngine:
         self.trunks: Shelf[Trunk] = Shelf(budget.trunks)
 
     def fuse(self) -> None:
-        """Compile the kernels that batched branches use. torch.compile needs a C++ compiler."""
-        if self.kernels is EAGER and shutil.which("g++"):
-            self.kernels = EAGER.fused()
+        """Compile the kernels that batched branches use."""
+        self.kernels, self.fuse_after = EAGER.fused(), math.inf
 
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
-        if self.prefill_seconds > FUSE_AFTER_SECONDS[self.budget.device]:
+        if self.prefill_seconds > self.fuse_after:
             self.fuse()
         while True:
             try:
                 return self._answer(requests)
+            except TorchDynamoException:  # Such as a machine with no compiler.
+                self.kernels = EAGER
             except torch.OutOfMemoryError:
                 if self.budget.free < SMALLEST_BUDGET:
-                    raise
+                    break
                 self.resize(replace(self.budget, free=self.budget.free // 2))
+        # Some sample does not fit even alone. Find it, and give the others their memory back.
+        self.resize(Budget.measure(self.model.network.device))
+        if len(requests) == 1:
+            return [[Reply(error="the device has too little memory for this sample")] * len(requests[0].steers)]
+        return [self.answer([request])[0] for request in requests]
 
     @torch.inference_mode()
     def _answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
