@@ -13,8 +13,9 @@ test: .venv/installed
 test-slow: .venv/installed
 	$(BIN)/pytest -m slow
 
+# That environment has an older transformers, so fork is checked there as well.
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -m vllm tests/workers/test_vllm.py
+	.venv-vllm/bin/pytest tests/workers -k "test_vllm or test_replies_equal_the_reference"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

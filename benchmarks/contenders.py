@@ -88,7 +88,7 @@ def _environment(load: Callable[[str], Contender], cores: Sequence[int]) -> dict
     if not (tcmalloc := find_library("tcmalloc_minimal")):
         sys.exit("vLLM is at its best only with tcmalloc; install it (libtcmalloc-minimal4 on Debian)")
     preload = f"{tcmalloc}:{sys.prefix}/lib/libiomp5.so"
-    return quiet | {"LD_PRELOAD": preload, "VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    return quiet | {"LD_PRELOAD": preload, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 
 
 _resident: list[Contender] = []  # in a team's process

@@ -24,7 +24,7 @@ def reference_replies(engine: ReferenceEngine, request: Request) -> list[str | N
     model = engine.model
     inputs = model.to_device(model.codec.prompt(request.images, request.text, request.max_new_tokens).inputs)
     seen = model.network.model.get_image_features(inputs["pixel_values"], inputs["pixel_attention_mask"])
-    with patch.object(model.network.model, "get_image_features", return_value=seen):
+    with patch.object(model.network.model, "get_image_features", autospec=True, return_value=seen):
         return replies(engine, [request])
 
 

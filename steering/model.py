@@ -90,6 +90,10 @@ class Model:
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
+        if getattr(self.stack.config, "attn_logit_softcapping", None):
+            self.stack.set_attn_implementation(
+                "eager"
+            )  # Some releases would pick SDPA, which skips the cap in silence.
         # Decoding is greedy, whatever sampling or penalties the checkpoint suggests.
         self.network.generation_config = transformers.GenerationConfig(
             do_sample=False, eos_token_id=self.codec.end_ids, pad_token_id=self.codec.end_ids[0]

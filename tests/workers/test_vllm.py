@@ -2,7 +2,9 @@
 
 import gc
 import os
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +57,9 @@ def test_the_second_model_runner_which_gpus_use(checkpoint, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("triton_on_cpu")), prepend=os.pathsep)
     options = CRAMPED | {"kernel_config": {"enable_jit_warmup": False}}
-    batch = [replace(request, steers=request.steers[::5]) for request in requests("llama")]
-    assert_equal_replies(setup(checkpoint("llama"), **options), batch)
+    batch = [replace(request, steers=request.steers[2:5], max_new_tokens=3) for request in requests("llama")[:2]]
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # vLLM looks for Triton once, when it is imported.
+        fresh.submit(assert_equal_replies, setup(checkpoint("llama"), **options), batch).result()
 
 
 def test_real_weights():

@@ -23,6 +23,7 @@ ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # Or every worker on a machine would take the same cores.
 }
 DEVICE_DEFAULTS: dict[str, dict[str, Any]] = {
     "cpu": {"kv_cache_memory_bytes": 2 << 30, "enforce_eager": True, "block_size": 32},  # Compiling takes 90 s there.
