@@ -14,16 +14,16 @@ from typing import Any
 import warehouse
 from benchmarks import contenders
 from benchmarks.contenders import CORES, Team
-from benchmarks.workloads import ALPHAS, BACKBONE, BRIEF, LAYERS, ONE_TILE, SMALL, TARGETS, WORKLOADS
+from benchmarks.workloads import ALPHAS, BACKBONE, LAYERS, ONE_TILE, SMALL, TARGETS, WORKLOADS
 from steering.datasets import Item, Settings, scenes
 
-GRID = WORKLOADS["grid"]
+# With the instruction after the question, the baseline is high enough for exact search to save much.
+GRID = replace(WORKLOADS["grid"], prompt="{} Answer in one word.")
 WINNERS = "SELECT target, layer, alpha FROM results ORDER BY target"
 TRAIN_PAIRS = "SELECT sum(n), sum(size) FROM cells WHERE split = 'train'"
 
 
 def left_or_right(count: int) -> list[Item]:
-    """Scenes on which the model's baseline is high."""
     return [item for item in scenes.spatial(Settings(size=3 * count + 20, seed=7)) if "left" in item.choices][:count]
 
 
@@ -32,7 +32,7 @@ def submit(folder: Path, train: int, search: str, dtype: str = "bfloat16") -> da
     rows = []
     for number, item in enumerate(left_or_right(train + 1)):
         (folder / f"{number}.png").write_bytes(item.pictures[0].read())
-        asked = {"image": f"{number}.png", "question": BRIEF.format(item.question), "choices": item.choices}
+        asked = {"image": f"{number}.png", "question": GRID.prompt.format(item.question), "choices": item.choices}
         rows.append(json.dumps(asked | {"answer": item.answer, "split": "train" if number < train else "test"}))
     (folder / "questions.jsonl").write_text("\n".join(rows))
     job = {
