@@ -21,8 +21,9 @@ PEERS = {
     "hooks": lambda model: Team(contenders.hooks, model),
     "loop": lambda model: Team(contenders.loop, model),
 }
-# The slow peers run only the grid. The loop's cost does not depend on the layer, so a spread of cells stands for all.
-EVERY_NTH_CELL = {"hooks": 1, "loop": 29}
+ONLY = {"vllm-threads": ["grid"], "hooks": ["grid"], "loop": ["grid", "single"]}  # The others run every workload.
+# The loop's cost does not depend on the layer, so a spread of cells stands for all.
+EVERY_NTH_CELL = {"hooks": 1, "loop": 19}
 
 seeds = count(1)
 
@@ -82,7 +83,7 @@ def main() -> None:
         works = list(group)
         with Team(contenders.fork, model) as ours:
             for name in arguments.peers:
-                if chosen := [work for work in works if name == "vllm" or work is WORKLOADS["grid"]]:
+                if chosen := [w for w in works if name not in ONLY or w in map(WORKLOADS.get, ONLY[name])]:
                     with PEERS[name](model) as peer:
                         for work in chosen:
                             duel(ours, peer, work, 1 if name in EVERY_NTH_CELL else arguments.rounds)

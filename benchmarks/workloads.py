@@ -66,6 +66,7 @@ class Workload:
 
 WORKLOADS = {
     "grid": Workload("96 cells x 3 targets, one-word replies", 2),
+    "single": Workload("96 cells", 1, targets=["both"]),
     "sentences": Workload("96 cells x 3 targets, no instruction", 1, prompt="{}"),
     "six": Workload("6 cells", 8, layers=[12], targets=["both"]),
     "captions": Workload("96 cells, 100-token captions", 1, SMALL, "Describe this image.", LAYERS, ["both"], 100),

@@ -15,6 +15,9 @@ from steering.identity import digest, key
 from steering.registry import FAMILIES
 from steering.rows import read_text
 
+# Or the hub's client calls home even when every file is cached. It reads this when it is imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
 FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "*.txt"]  # No pickles, and no code.
 
 

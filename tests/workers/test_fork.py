@@ -62,6 +62,13 @@ def test_little_memory_and_small_tiles_change_no_reply(load, expected, family, f
 
 
 @every_family
+def test_the_attention_that_gpus_use_changes_no_reply(load, expected, family, monkeypatch):
+    for setting in (attention.FUSED, attention.KEY_MULTIPLE):
+        monkeypatch.setitem(setting, "cpu", setting["cuda"])
+    assert texts(load(ForkEngine, family).answer(requests(family))) == expected(family)
+
+
+@every_family
 def test_revisits_reuse_the_vision_output_and_change_no_reply(load, expected, family, monkeypatch):
     engine = load(ForkEngine, family)
     visits = [engine.answer([replace(r, steers=r.steers[1:20]) for r in requests(family)])]

@@ -12,6 +12,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 TILE_QUERIES = {"cpu": 128, "cuda": 2048}
 TILE_SCORES = {"cpu": 1 << 21, "cuda": 1 << 28}
 KEY_MULTIPLE = {"cpu": 32, "cuda": 1}  # A CPU's softmax is three times slower on rows that end in part of a vector.
+FUSED = {"cpu": False, "cuda": True}  # whether torch's fused attention beats plain matrix products
 
 Weigh = Callable[[Tensor, Tensor | None, float, float | None], Tensor]
 
@@ -45,7 +46,7 @@ class Mask:
         self.padding = -keys % multiple  # how many hidden keys the caller must append
         visible = pad(visible, (0, self.padding))
         self.visible = visible
-        self.causal = visible.is_cuda and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
+        self.causal = FUSED[visible.device.type] and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
         self.tiles = []
         size = -(-queries // max(1, round(queries / TILE_QUERIES[visible.device.type])))
         for start in range(0, queries, size):
@@ -59,12 +60,12 @@ def attend(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, scale: float, softcap: float | None, weigh: Weigh = weigh
 ) -> Tensor:
     """All are [rows, heads, positions, head_dim]. Several query heads may share a key head."""
-    if queries.is_cuda and softcap is None:
+    # The fused kernel has no soft-cap.
+    if FUSED[queries.device.type] and softcap is None:
         bias = causal_lower_right(*mask.visible.shape) if mask.causal else mask.visible
         keys, values = (x.repeat_interleave(queries.shape[1] // x.shape[1], dim=1) for x in (keys, values))
         return scaled_dot_product_attention(queries, keys, values, bias, scale=scale)
 
-    # Plain matrix products: torch's fused attention has no soft-cap, and on CPUs it is several times slower.
     def tile_of(rows: slice, tile: Tile) -> Tensor:
         q, k, v = queries[rows, :, tile.queries], keys[rows, :, : tile.keys], values[rows, :, : tile.keys]
         scores = q.reshape(*k.shape[:2], -1, k.shape[3]) @ k.mT
