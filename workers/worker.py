@@ -49,6 +49,8 @@ class Worker:
         """Make room: a device may not hold two models."""
         import torch
 
+        if self.loaded and hasattr(self.loaded[1], "close"):
+            self.loaded[1].close()
         self.loaded = None
         gc.collect()
         torch.cuda.empty_cache()

@@ -1,8 +1,8 @@
 """`vllm` against `reference` in float32. These run under `make test-vllm`."""
 
-import gc
 import os
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
@@ -33,7 +33,8 @@ def setup(checkpoint, processor=None, **options):
 
 
 def assert_equal_replies(setup, batch):
-    assert texts(VllmEngine.load(setup).answer(batch)) == texts(ReferenceEngine.load(setup).answer(batch))
+    with closing(VllmEngine.load(setup)) as engine:
+        assert texts(engine.answer(batch)) == texts(ReferenceEngine.load(setup).answer(batch))
 
 
 @pytest.mark.parametrize("family", ["idefics3", "llama", "gemma2", "qwen3"])
@@ -86,8 +87,7 @@ def test_failures_alpha_zero_and_unloading(checkpoint):
     assert set(replies) == {replies[0]}
 
     started = [child for child in set(psutil.Process().children()) - before if "VLLM" in child.name()]
-    del engine
-    gc.collect()
+    engine.close()
     assert started
     assert not psutil.wait_procs(started, timeout=20)[1]
 

@@ -1,7 +1,6 @@
 """Turn cells into vLLM requests, and refuse a model that vLLM would read or steer differently."""
 
 import os
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
@@ -41,11 +40,14 @@ class Call:
 
 
 class VllmEngine:
-    """The model lives in a process of vLLM's own, which patches torch and ends when this engine is dropped."""
+    """The model lives in a process of vLLM's own, which patches torch and ends with `close`."""
 
     def __init__(self, llm: Any, codec: Codec) -> None:
         self.llm, self.codec = llm, codec
-        weakref.finalize(self, llm.llm_engine.engine_core.shutdown)
+
+    def close(self) -> None:
+        """Dropping the engine is not enough: errors that vLLM keeps from its imports refer to it."""
+        self.llm.llm_engine.engine_core.shutdown()
 
     @classmethod
     def load(cls, setup: Setup) -> "VllmEngine":
