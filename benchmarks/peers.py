@@ -70,7 +70,6 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--questions", type=Path, help="also time the grid on this dataset file")
-    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     workloads = [WORKLOADS[name] for name in arguments.workloads]
     if arguments.questions:
@@ -86,7 +85,7 @@ def main() -> None:
                 if chosen := [w for w in works if name not in ONLY or w in map(WORKLOADS.get, ONLY[name])]:
                     with PEERS[name](model) as peer:
                         for work in chosen:
-                            duel(ours, peer, work, 1 if name in EVERY_NTH_CELL else arguments.rounds)
+                            duel(ours, peer, work, 1 if name in EVERY_NTH_CELL else work.rounds)
 
 
 if __name__ == "__main__":

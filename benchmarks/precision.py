@@ -5,14 +5,14 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import ttest_1samp
 
 from benchmarks.workloads import WORKLOADS, setup
 from workers.engine import Engine, Request
 from workers.fork.engine import ForkEngine
 from workers.reference import ReferenceEngine
 
-SAMPLES, EVERY_NTH_CELL = 20, 11
+SAMPLES, EVERY_NTH_CELL = 60, 59
 
 
 def replies(engine: Engine, requests: Sequence[Request]) -> list[str | None]:
@@ -36,11 +36,15 @@ def main() -> None:
     truth = np.array(replies(ForkEngine.load(setup("fork", dtype="float32")), requests))
     reference = ReferenceEngine.load(setup("reference"))
     theirs = truth != [reply for request in requests for reply in reference_replies(reference, request)]
-    print(f"Of {len(truth)} replies in bfloat16, reference differs from float32 in {theirs.sum()}")
     ours = truth != replies(ForkEngine.load(setup("fork")), requests)
-    only_ours, only_one = int((ours & ~theirs).sum()), int((ours != theirs).sum())
-    p = binomtest(only_ours, only_one, alternative="greater").pvalue if only_one else 1
-    print(f"fork differs in {ours.sum()} (one-sided paired p = {p:.2f} that it is worse)")
+    # A sample near a tie flips in many of its cells at once, so samples are the unit of the test.
+    ends = np.cumsum([len(request.steers) for request in requests])[:-1]
+    excess = np.array([part.sum() for part in np.split(ours.astype(int) - theirs, ends)])
+    low, high = ttest_1samp(excess, 0).confidence_interval()
+    print(
+        f"Of {len(truth)} bfloat16 replies on {SAMPLES} samples, reference differs from float32 in {theirs.sum()} and "
+        f"fork in {ours.sum()} (95% interval for fork's excess: {low * SAMPLES:+.0f} to {high * SAMPLES:+.0f})"
+    )
 
 
 if __name__ == "__main__":

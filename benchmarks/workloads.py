@@ -48,6 +48,7 @@ class Workload:
     targets: Sequence[str] = TARGETS
     max_new_tokens: int = 20
     items: Sequence[Item] = ()  # by default, drawn scenes
+    rounds: int = 1
 
     def requests(self, count: int, seed: int) -> list[Request]:
         steers = grid(directions(BACKBONE if self.model == SMALL else self.model), self.layers, self.targets)
@@ -65,7 +66,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "grid": Workload("96 cells x 3 targets, one-word replies", 2),
+    "grid": Workload("96 cells x 3 targets, one-word replies", 2, rounds=2),
     "single": Workload("96 cells", 1, targets=["both"]),
     "sentences": Workload("96 cells x 3 targets, no instruction", 1, prompt="{}"),
     "six": Workload("6 cells", 8, layers=[12], targets=["both"]),
