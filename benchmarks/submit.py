@@ -17,7 +17,7 @@ from benchmarks.contenders import CORES, Team
 from benchmarks.workloads import ALPHAS, BACKBONE, LAYERS, ONE_TILE, SMALL, TARGETS, WORKLOADS
 from steering.datasets import Item, Settings, scenes
 
-# With the instruction after the question, the baseline is high enough for exact search to save much.
+# Exact search saves more the higher the baseline. That is 71.5% with the instruction last, and 59.5% with it first.
 GRID = replace(WORKLOADS["grid"], prompt="{} Answer in one word.")
 WINNERS = "SELECT target, layer, alpha FROM results ORDER BY target"
 TRAIN_PAIRS = "SELECT sum(n), sum(size) FROM cells WHERE split = 'train'"
