@@ -19,6 +19,7 @@ from benchmarks.workloads import setup
 from steering.model import Model
 from workers.engine import Engine, Request
 from workers.fork.engine import ForkEngine
+from workers.fork.prefill import EAGER
 from workers.reference import ReferenceEngine
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -42,15 +43,24 @@ def _timed(engine: Engine | BatchedHooks, requests: Sequence[Request]) -> Timed:
     return time.perf_counter() - start, [[reply.text for reply in of_request] for of_request in replies]
 
 
-def fork(model: str) -> Contender:
+def fork(model: str, compiled: bool = True) -> Contender:
     engine = ForkEngine.load(setup("fork", model))
+    if compiled:
+        engine.fuse()
 
     def run(requests: Sequence[Request]) -> Timed:
         # As in a job, it also answers the baseline. That takes time, and is not counted as an answer.
         seconds, replies = _timed(engine, [replace(r, steers=[None, *r.steers]) for r in requests])
+        if compiled and engine.kernels is EAGER:
+            sys.exit("the kernels did not compile; is there a C++ compiler?")
         return seconds, [of_request[1:] for of_request in replies]
 
     return run
+
+
+def uncompiled_fork(model: str) -> Contender:
+    """As in a job's first minutes."""
+    return fork(model, compiled=False)
 
 
 def loop(model: str) -> Contender:

@@ -20,20 +20,20 @@ PEERS = {
     "vllm-threads": lambda model: Team(contenders.vllm, model, one_process=True),
     "hooks": lambda model: Team(contenders.hooks, model),
     "loop": lambda model: Team(contenders.loop, model),
+    "loop-threads": lambda model: Team(contenders.loop, model, one_process=True),
 }
-ONLY = {"vllm-threads": ["grid"], "hooks": ["grid"], "loop": ["grid", "single"]}  # The others run every workload.
 # The loop's cost does not depend on the layer, so a spread of cells stands for all.
-EVERY_NTH_CELL = {"hooks": 1, "loop": 19}
+EVERY_NTH_CELL = {"loop": 19, "loop, one process": 19}
 
 seeds = count(1)
 
 
 def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
     per_round, nth = work.samples * len(CORES), EVERY_NTH_CELL.get(peer.name, 1)
-    requests = work.requests(len(CORES) + rounds * per_round, next(seeds))
-    ours.run(requests[: len(CORES)])  # to warm up
-    peer.run([replace(r, steers=r.steers[::nth]) for r in requests[: len(CORES)]])
-    requests = requests[len(CORES) :]
+    requests = work.requests((1 + rounds) * per_round, next(seeds))
+    ours.run(requests[:per_round])  # to warm up
+    peer.run([replace(r, steers=r.steers[::nth]) for r in requests[: len(CORES)]])  # Peers' batches have a fixed size.
+    requests = requests[per_round:]
 
     our_laps, peer_laps, matmul = [], [], []
     for start in range(0, len(requests), per_round):
@@ -82,10 +82,10 @@ def main() -> None:
         works = list(group)
         with Team(contenders.fork, model) as ours:
             for name in arguments.peers:
-                if chosen := [w for w in works if name not in ONLY or w in map(WORKLOADS.get, ONLY[name])]:
+                if chosen := [work for work in works if name == "vllm" or work == WORKLOADS["grid"]]:
                     with PEERS[name](model) as peer:
                         for work in chosen:
-                            duel(ours, peer, work, 1 if name in EVERY_NTH_CELL else work.rounds)
+                            duel(ours, peer, work, 1 if name == "hooks" else work.rounds)
 
 
 if __name__ == "__main__":

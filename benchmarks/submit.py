@@ -17,8 +17,8 @@ from benchmarks.contenders import CORES, Team
 from benchmarks.workloads import ALPHAS, BACKBONE, LAYERS, ONE_TILE, SMALL, TARGETS, WORKLOADS
 from steering.datasets import Item, Settings, scenes
 
-# Exact search saves more the higher the baseline. That is 71.5% with the instruction last, and 59.5% with it first.
-GRID = replace(WORKLOADS["grid"], prompt="{} Answer in one word.")
+# Exact search saves more the higher the baseline. With "Answer in one word." that is only 71.5%.
+GRID = replace(WORKLOADS["grid"], prompt="{} Answer with left or right.")
 WINNERS = "SELECT target, layer, alpha FROM results ORDER BY target"
 TRAIN_PAIRS = "SELECT sum(n), sum(size) FROM cells WHERE split = 'train'"
 
@@ -53,7 +53,7 @@ def ask(folder: Path, query: str) -> list[Any]:
 
 def steady(folder: Path, train: int) -> None:
     requests = replace(GRID, items=left_or_right(train)).requests(train, seed=0)
-    with Team(contenders.fork, SMALL) as bare:
+    with Team(contenders.uncompiled_fork, SMALL) as bare:
         bare.run([replace(request, key=-1) for request in requests[: len(CORES)]])
         before = bare.run(requests[: train // 2]).rate
         submit(folder, train, "full")

@@ -20,7 +20,7 @@ ENGINES = Registry(
     },
 )
 # Raise an engine's version whenever a change could alter a reply, in any dtype.
-VERSIONS = {"fork": 1, "reference": 1, "vllm": 1}
+VERSIONS = {"fork": 2, "reference": 1, "vllm": 1}
 NOT_FINITE = "the logits are not finite; is alpha too large for this dtype?"
 
 
@@ -101,3 +101,6 @@ class Engine(Protocol):
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         """Return a reply for every steer of every request. What cannot be answered has an error instead."""
         ...
+
+    def close(self) -> None:
+        """End whatever would outlive the engine."""

@@ -8,7 +8,7 @@ import torch
 from steering.errors import SampleError
 from steering.model import Model
 from steering.targets import Tokens
-from workers.engine import NOT_FINITE, Reply, Request, Setup, Steer
+from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup, Steer
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def steered(model: Model, steer: Steer, tokens: Tokens) -> Iterator[None]:
         yield
 
 
-class ReferenceEngine:
+class ReferenceEngine(Engine):
     def __init__(self, model: Model) -> None:
         self.model = model
 

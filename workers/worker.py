@@ -49,7 +49,7 @@ class Worker:
         """Make room: a device may not hold two models."""
         import torch
 
-        if self.loaded and hasattr(self.loaded[1], "close"):
+        if self.loaded:
             self.loaded[1].close()
         self.loaded = None
         gc.collect()

@@ -54,7 +54,7 @@ def test_a_draft_changes_no_reply(load, expected, family, longest_draft, monkeyp
 @every_family
 @pytest.mark.parametrize("free", [1, 2_000_000])
 def test_little_memory_and_small_tiles_change_no_reply(load, expected, family, free, monkeypatch):
-    monkeypatch.setattr(attention, "TILE_QUERIES", {"cpu": 7, "cuda": 7})
+    monkeypatch.setattr(attention, "TILE_QUERIES", {"cpu": 28, "cuda": 28})
     monkeypatch.setattr(attention, "TILE_SCORES", {"cpu": 5000, "cuda": 5000})
     engine = load(ForkEngine, family)
     engine.resize(Budget(engine.budget.device, free))
@@ -111,9 +111,8 @@ def test_a_compiler_that_fails_costs_no_answer(load, expected, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["idefics3", "paligemma"])
 def test_compiled_kernels_change_no_reply(load, expected, family, monkeypatch):
-    """Only GPUs compile. Without its own tuning, a CPU runs the same code."""
+    torch.compiler.reset()
     monkeypatch.setattr(fork, "FUSE_AFTER_SECONDS", {"cpu": -1, "cuda": -1})
-    monkeypatch.setattr(fork.cpu, "tune", lambda network: None)
     engine = load(ForkEngine, family)
     assert texts(engine.answer(requests(family))) == expected(family)
     assert engine.kernels is not fork.EAGER

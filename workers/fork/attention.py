@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 # Scores are computed a tile at a time: few enough to stay in a CPU's cache, and to fit a GPU's memory.
 TILE_QUERIES = {"cpu": 128, "cuda": 2048}
+SHORT = 256  # A prompt up to this long is cut finer.
 TILE_SCORES = {"cpu": 1 << 21, "cuda": 1 << 28}
 KEY_MULTIPLE = {"cpu": 32, "cuda": 1}  # A CPU's softmax is three times slower on rows that end in part of a vector.
 FUSED = {"cpu": False, "cuda": True}  # whether torch's fused attention beats plain matrix products
@@ -48,12 +50,14 @@ class Mask:
         self.visible = visible
         self.causal = FUSED[visible.device.type] and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
         self.tiles = []
-        size = -(-queries // max(1, round(queries / TILE_QUERIES[visible.device.type])))
-        for start in range(0, queries, size):
-            part = visible[start : start + size]
+        size = TILE_QUERIES[visible.device.type] // (4 if keys <= SHORT else 1)
+        # A tile ends where its keys fill whole vectors, and none is less than half the size.
+        cuts = [cut for cut in range((queries - keys) % size, queries - size // 2, size) if cut > size // 2]
+        for start, stop in pairwise([0, *cuts, queries]):
+            part = visible[start:stop]
             part = part[:, : (int(part.any(0).nonzero().max()) // multiple + 1) * multiple]
             bias = None if part.all() else as_bias(part, dtype).contiguous()
-            self.tiles.append(Tile(slice(start, start + size), part.shape[1], bias))
+            self.tiles.append(Tile(slice(start, stop), part.shape[1], bias))
 
 
 def attend(

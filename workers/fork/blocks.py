@@ -46,6 +46,9 @@ class Block(nn.Module):
 
 
 def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():  # A roll is the quicker as it stands, but compiles to a loop over single numbers.
+        halves, cos, sin = (x.unflatten(-1, (2, -1)) for x in (heads, cos, sin))
+        return (halves.flip(-2) * sin + halves * cos).contiguous().flatten(-2)
     return (heads.roll(heads.shape[-1] // 2, -1) * sin).addcmul_(heads, cos).contiguous()
 
 
@@ -67,7 +70,23 @@ class Kernels:
     weigh: Weigh = weigh
 
     def fused(self) -> "Kernels":
-        return Kernels(**{name: torch.compile(step, dynamic=True) for name, step in vars(self).items()})
+        return Kernels(_compiled(self.open), _compiled(self.close), _compiled(self.weigh, dynamic=True))
+
+
+def _compiled(step: Callable[..., Any], dynamic: bool | None = None) -> Callable[..., Any]:
+    """Compile once for any number of rows and positions. Unless all is `dynamic`, widths stay fixed, which lets loops
+    over a head be vectorised."""
+    compiled = torch.compile(step, dynamic=dynamic)
+
+    def run(*arguments: Any) -> Any:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        if len(tensors[0]) == 1:  # A single row would be compiled apart.
+            return step(*arguments)
+        for tensor in tensors:
+            torch._dynamo.maybe_mark_dynamic(tensor, [0, tensor.dim() - 2])
+        return compiled(*arguments)
+
+    return run
 
 
 class Decoder:

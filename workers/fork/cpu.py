@@ -1,6 +1,7 @@
 """Make a model quick on a CPU: prepacked weights, plain matrix products for attention, and memory that stays mapped."""
 
 import ctypes
+import mmap
 import platform
 from functools import cache
 from typing import Any
@@ -14,11 +15,22 @@ from transformers.masking_utils import sdpa_mask
 from workers.fork.attention import Mask, attend
 
 PACKED_FOR_ROWS = 1024
+HEAP_BYTES = 1900 << 20  # under the size at which glibc would hand it back
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 # oneDNN applies these while a product is still in cache: class name -> its operation and algorithm.
 ACTIVATIONS = {"SiLUActivation": ("swish", ""), "GELUTanh": ("gelu", "tanh")}
 ACTIVATED = {"act_fn": "gate_proj", "activation_fn": "fc1"}  # in an MLP: an activation, and the layer that feeds it
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None, operation: str, algorithm: str) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, operation, [], algorithm)
+    return output
+
+
+# torch.compile takes a packed weight only as a constant, which would mean compiling every block apart.
+_opaque_product = torch.library.custom_op("steering::packed_product", _product, mutates_args=())
+_opaque_product.register_fake(lambda x, weight, *_: x.new_empty(*x.shape[:-1], weight.shape[0]))
 
 
 class PackedLinear(nn.Module):
@@ -31,16 +43,13 @@ class PackedLinear(nn.Module):
         self.activation = ("none", "")
 
     def forward(self, x: Tensor) -> Tensor:
-        operation, algorithm = self.activation
-        output: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, operation, [], algorithm)
-        return output
+        product = _opaque_product if torch.compiler.is_compiling() else _product
+        return product(x, self.weight, self.bias, *self.activation)
 
 
 def tune(network: Any) -> None:
     if platform.libc_ver()[0] == "glibc":
-        # By default glibc hands large blocks back to the kernel, and each big tensor is paged in afresh.
-        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        _spare_page_faults()
     if hasattr(network.config, "vision_config"):
         AttentionInterface.register("tiled", _vision_attention)
         AttentionMaskInterface.register("tiled", sdpa_mask)
@@ -48,6 +57,17 @@ def tune(network: Any) -> None:
     if _can_pack(network.dtype):
         for module in list(network.modules()):
             _pack(module)
+
+
+@cache
+def _spare_page_faults() -> None:
+    """By default glibc hands large blocks back to the kernel, and each big tensor is paged in afresh, 4 KB at a time."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    heap = torch.empty(HEAP_BYTES + mmap.PAGESIZE, dtype=torch.uint8)  # Freed untouched, it serves later tensors.
+    start = heap.data_ptr() + -heap.data_ptr() % mmap.PAGESIZE
+    libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(HEAP_BYTES), mmap.MADV_HUGEPAGE)
 
 
 def _pack(module: nn.Module) -> None:

@@ -49,7 +49,8 @@ class DecodeQueue:
             self.nbytes += branch.trunk.nbytes
         self.branches.append(branch)
         per_token = branch.own[0, :, :, 0].nbytes * len(self.decoder.blocks)
-        self.nbytes += per_token * (max(branch.width, NARROW) + branch.trunk.layout.max_new_tokens)
+        self.nbytes += branch.own.nbytes * max(branch.width, NARROW) // branch.width
+        self.nbytes += per_token * branch.trunk.layout.max_new_tokens
         if self.nbytes > self.capacity:
             self.flush()
 
@@ -140,7 +141,9 @@ class _Batch:
     def step(self) -> list[int]:
         """Feed every branch its latest token, and return the next."""
         if self.steps % GROWTH == 0:
-            self.generated = [pad(store, (0, 0, 0, GROWTH)) for store in self.generated]
+            room = self.generated[0].new_zeros(*self.generated[0].shape[:3], GROWTH, self.generated[0].shape[4])
+            for index, store in enumerate(self.generated):
+                self.generated[index] = torch.cat([store, room], dim=3)
         latest = [[max(branch.reply[-1], 0)] for branch in self.branches]
         hidden = self.decoder.embed(torch.tensor(latest, device=self.sample.device))
         frames = {kind: self._frame(kind) for kind in self.trunks[0].layout.frames}

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from steering.errors import SampleError
 from steering.model import Model, Prompt
-from workers.engine import NOT_FINITE, Reply, Request, Setup, Steer
+from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup, Steer
 from workers.fork import cpu
 from workers.fork.blocks import NO_TOKEN, Decoder, greedy
 from workers.fork.decode import Branch, DecodeQueue, decode
@@ -23,14 +22,12 @@ from workers.fork.memory import Budget, Shelf
 from workers.fork.prefill import EAGER, Span, Trunk, branch
 
 LONGEST_DRAFT = 10  # Few cells repeat a longer reply word for word, and every cell would pay to read it.
-# When to compile, counted in time spent on branches, so that a short job never waits for it. On a CPU, compiled
-# kernels were no faster than these plain ones.
-FUSE_AFTER_SECONDS = {"cpu": math.inf, "cuda": 60}
-BATCH_TOKENS = {"cpu": 1200, "cuda": 32768}  # What fits a CPU's cache, or keeps a GPU busy.
-LOGITS_ROWS = 48
+# When to compile, counted in time spent on branches, so that a short job never waits for it. On a CPU it takes about
+# 20 s and saves about 7%.
+FUSE_AFTER_SECONDS = {"cpu": 240, "cuda": 60}
+BATCH_TOKENS = {"cpu": 2400, "cuda": 32768}  # What fits a CPU's cache, or keeps a GPU busy.
 SMALLEST_BUDGET = 1 << 20
 
-Entry = TypeVar("Entry")
 Outcome = list[int] | Reply  # tokens, which decoding may yet extend, or a finished reply
 
 
@@ -47,7 +44,7 @@ class Visit:
         return self.layout.nbytes
 
 
-class ForkEngine:
+class ForkEngine(Engine):
     def __init__(self, model: Model) -> None:
         self.model, self.decoder = model, Decoder(model)
         if model.network.device.type == "cpu":
@@ -163,19 +160,13 @@ class ForkEngine:
         spans = Span(layout, start, stop), Span(layout, len(layout) - 1, stop)
         held = max(1, self.budget.prefill // (2 * trunk.nbytes * (stop - start) // len(trunk)))
         size = min(held, max(1, BATCH_TOKENS[self.budget.device] // (stop - start)))
-        # The vocabulary's matrix is large, so it is read once for as many batches as memory holds.
-        for group in _chunks(_chunks(steers, size), min(held, LOGITS_ROWS) // size or 1):
+        for offset in range(0, len(steers), size):
             began = time.perf_counter()
-            batches = [branch(self.decoder, trunk, *spans, batch, self.kernels) for batch in group]
-            predictions = greedy(self.decoder.logits(torch.cat([hidden for hidden, _ in batches]))).tolist()
+            hidden, caches = branch(self.decoder, trunk, *spans, steers[offset : offset + size], self.kernels)
+            predictions = greedy(self.decoder.logits(hidden)).tolist()
             self.prefill_seconds += time.perf_counter() - began
-            rows = ((caches, row) for hidden, caches in batches for row in range(len(hidden)))
-            for (caches, row), predicted in zip(rows, predictions, strict=True):
+            for row, predicted in enumerate(predictions):
                 reply = predicted if predicted == draft else predicted[:1]
                 if not self.decoder.ends(reply, layout.max_new_tokens):
                     queue.add(Branch.cut(trunk, caches, row, start, reply))
                 yield reply
-
-
-def _chunks(items: Sequence[Entry], size: int) -> list[Sequence[Entry]]:
-    return [items[offset : offset + size] for offset in range(0, len(items), size)]

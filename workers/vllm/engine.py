@@ -12,7 +12,7 @@ from steering import pictures
 from steering.errors import InputError, SampleError
 from steering.identity import digest
 from steering.model import IMAGE_BACKEND, Codec
-from workers.engine import NOT_FINITE, VERSIONS, Reply, Request, Setup, Steer
+from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup, Steer
 
 # By default vLLM reports usage and listens on a routable address. It reads these when it is imported.
 ENVIRONMENT = {
@@ -39,7 +39,7 @@ class Call:
     prompt_ids: list[int]  # as transformers reads the prompt
 
 
-class VllmEngine:
+class VllmEngine(Engine):
     """The model lives in a process of vLLM's own, which patches torch and ends with `close`."""
 
     def __init__(self, llm: Any, codec: Codec) -> None:
