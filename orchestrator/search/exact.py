@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from orchestrator.search import BASELINE, WORST, Board, Pairs, Search
 
-STEP = 0.015  # A round takes cells this share of the samples past the leader's loss. Small rounds share less work.
-LEAST_EXPECTED = 0.05  # Even the easiest sample trips some cells, and a round must end.
+# How far past the leader's loss a round takes cells. Small rounds share less work, but while the leader has made
+# hardly any mistake, one more is enough to put a cell behind.
+FIRST_STEP, GROWTH, LONGEST_STEP = 0.9, 0.2, 0.015  # in mistakes; as shares of that loss, and of the samples
+LEAST_EXPECTED = 0.03  # Even the easiest sample trips some cells, and a round must end.
 
 
 def wanted(board: Board) -> Pairs:
@@ -18,7 +20,7 @@ def wanted(board: Board) -> Pairs:
     want[BASELINE] = ~board.taken[BASELINE]
     if want.any():  # The baseline goes first, to tell hard samples from easy ones.
         return want
-    step = max(1.0, STEP * board.loss.shape[1]) * WORST
+    longest = max(1.0, LONGEST_STEP * board.loss.shape[1]) * WORST
     for group in board.groups:
         alive, best = contenders(board, group)
         if not alive.any():
@@ -27,7 +29,8 @@ def wanted(board: Board) -> Pairs:
         order = np.argsort(-expected, kind="stable")  # Hard samples first, where losers show.
         on_its_way = board.taken[group] & ~board.known(group)
         projected = board.loss_so_far(group) + on_its_way @ expected
-        ceiling = min(projected[alive].min() + step, best)
+        least = projected[alive].min()
+        ceiling = min(least + min(FIRST_STEP * WORST + GROWTH * least, longest), best)
         untaken = ~board.taken[group][:, order] & alive[:, None]
         cost = untaken * expected[order]
         want[group, order] = untaken & (projected[:, None] + cost.cumsum(axis=1) - cost <= ceiling)
