@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from steering.model import Codec
+from workers.edits import Steer
 from workers.engine import Request
 from workers.fork.cpu import PackedLinear
 
@@ -51,7 +52,8 @@ def needed_flop(codec: Codec, request: Request, reply_tokens: Sequence[int]) -> 
     tiles, patches = prompt.inputs["pixel_values"].shape[:-3].numel(), (vision.image_size // vision.patch_size) ** 2
     per_patch = 4 * vision.hidden_size * (2 * vision.hidden_size + vision.intermediate_size + patches)
     total = tiles * patches * vision.num_hidden_layers * per_patch + prefill(depth, 0)
-    for steer, tokens in zip(filter(None, request.steers), reply_tokens, strict=True):
+    steers = [edit for edit in request.edits if isinstance(edit, Steer)]
+    for steer, tokens in zip(steers, reply_tokens, strict=True):
         start = 0 if both_ways else int(prompt.tokens.select(steer.target).argmax())
         total += prefill(depth - 1 - steer.layer, start) + tokens * head
         total += (tokens - 1) * depth * (block + 4 * queries * size)

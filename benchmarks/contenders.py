@@ -50,7 +50,7 @@ def fork(model: str, compiled: bool = True) -> Contender:
 
     def run(requests: Sequence[Request]) -> Timed:
         # As in a job, it also answers the baseline. That takes time, and is not counted as an answer.
-        seconds, replies = _timed(engine, [replace(r, steers=[None, *r.steers]) for r in requests])
+        seconds, replies = _timed(engine, [replace(r, edits=[None, *r.edits]) for r in requests])
         if compiled and engine.kernels is EAGER:
             sys.exit("the kernels did not compile; is there a C++ compiler?")
         return seconds, [of_request[1:] for of_request in replies]
@@ -86,7 +86,7 @@ def vllm(model: str) -> Contender:
         start = time.perf_counter()
         outputs = iter(engine.generate(calls))
         seconds = time.perf_counter() - start
-        return seconds, [[engine.codec.text(next(outputs).token_ids) for _ in r.steers] for r in requests]
+        return seconds, [[engine.codec.text(next(outputs).token_ids) for _ in r.edits] for r in requests]
 
     return run
 

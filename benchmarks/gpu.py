@@ -97,10 +97,10 @@ def build(config: Any, dtype: torch.dtype, device: str) -> Model:
 
 def seconds_per_answer(engine: Engine | BatchedHooks, requests: Sequence[Request], device: str) -> float:
     """The first request warms up."""
-    engine.answer([replace(requests[0], steers=requests[0].steers[::3])])
+    engine.answer([replace(requests[0], edits=requests[0].edits[::3])])
     start = clock(device)
     engine.answer(requests[1:])
-    return (clock(device) - start) / sum(len(request.steers) for request in requests[1:])
+    return (clock(device) - start) / sum(len(request.edits) for request in requests[1:])
 
 
 def measure(name: str, device: str, shrunk: bool) -> None:
@@ -113,13 +113,13 @@ def measure(name: str, device: str, shrunk: bool) -> None:
     engine = ForkEngine(build(config, torch.bfloat16, device))
     if not shrunk:
         engine.fuse()
-    fork = seconds_per_answer(engine, [replace(r, steers=[None, *steers]) for r in requests], device)
+    fork = seconds_per_answer(engine, [replace(r, edits=[None, *steers]) for r in requests], device)
     fork *= (len(steers) + 1) / len(steers)  # The baseline takes time, and is not counted as an answer.
     flop = needed_flop(engine.model.codec, requests[1], [REPLY_TOKENS] * len(steers)) / len(steers)
     del engine
     rate = matmul_rate(device)
 
-    check = [replace(requests[0], steers=[None, *steers[5::25]])]
+    check = [replace(requests[0], edits=[None, *steers[5::25]])]
     model = build(config, torch.float32, device)
     expected = [reply.text for reply in ReferenceEngine(model).answer(check)[0]]
     equal = sum(reply.text == text for reply, text in zip(ForkEngine(model).answer(check)[0], expected, strict=True))

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from steering.model import Model, Prompt
-from workers.engine import Reply, Request, Steer
+from workers.edits import Steer
+from workers.engine import Reply, Request
 from workers.fork.layout import record
 
 
@@ -23,13 +24,13 @@ class BatchedHooks:
             prompt = self.model.codec.prompt(request.images, request.text, request.max_new_tokens)
             embeddings = record(self.model, prompt, 0).embeddings[None]
             # Cells of like strength say about as much, so few batches wait for a rambler.
-            steers = sorted(filter(None, request.steers), key=lambda steer: steer.alpha)
+            steers = sorted((e for e in request.edits if isinstance(e, Steer)), key=lambda steer: steer.alpha)
             replies: list[Reply] = []
             for start in range(0, len(steers), self.batch_size):
                 batch = steers[start : start + self.batch_size]
                 replies += self._generate(prompt, embeddings, batch, request.max_new_tokens)
             by_steer = dict(zip(steers, replies, strict=True))
-            answers.append([by_steer[steer] for steer in request.steers if steer])
+            answers.append([by_steer[steer] for steer in request.edits if steer])
         return answers
 
     def _generate(self, prompt: Prompt, embeddings: Tensor, steers: Sequence[Steer], limit: int) -> list[Reply]:

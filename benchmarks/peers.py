@@ -32,7 +32,7 @@ def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
     per_round, nth = work.samples * len(CORES), EVERY_NTH_CELL.get(peer.name, 1)
     requests = work.requests((1 + rounds) * per_round, next(seeds))
     ours.run(requests[:per_round])  # to warm up
-    peer.run([replace(r, steers=r.steers[::nth]) for r in requests[: len(CORES)]])  # Peers' batches have a fixed size.
+    peer.run([replace(r, edits=r.edits[::nth]) for r in requests[: len(CORES)]])  # Peers' batches have a fixed size.
     requests = requests[per_round:]
 
     our_laps, peer_laps, matmul = [], [], []
@@ -40,7 +40,7 @@ def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
         batch = requests[start : start + per_round]
         matmul.append(ours.matmul_rate())
         our_laps.append(ours.run(batch))
-        peer_laps.append(peer.run([replace(r, steers=r.steers[::nth]) for r in batch]))
+        peer_laps.append(peer.run([replace(r, edits=r.edits[::nth]) for r in batch]))
 
     our_rate, peer_rate = (harmonic_mean([lap.rate for lap in laps]) for laps in (our_laps, peer_laps))
     our_replies, peer_replies = ([r for lap in laps for r in lap.replies] for laps in (our_laps, peer_laps))

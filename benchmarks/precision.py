@@ -30,7 +30,7 @@ def reference_replies(engine: ReferenceEngine, request: Request) -> list[str | N
 
 def main() -> None:
     requests = [
-        replace(request, steers=[None, *request.steers[number % EVERY_NTH_CELL :: EVERY_NTH_CELL]])
+        replace(request, edits=[None, *request.edits[number % EVERY_NTH_CELL :: EVERY_NTH_CELL]])
         for number, request in enumerate(WORKLOADS["grid"].requests(SAMPLES, seed=0))
     ]
     truth = np.array(replies(ForkEngine.load(setup("fork", dtype="float32")), requests))
@@ -38,7 +38,7 @@ def main() -> None:
     theirs = truth != [reply for request in requests for reply in reference_replies(reference, request)]
     ours = truth != replies(ForkEngine.load(setup("fork")), requests)
     # A sample near a tie flips in many of its cells at once, so samples are the unit of the test.
-    ends = np.cumsum([len(request.steers) for request in requests])[:-1]
+    ends = np.cumsum([len(request.edits) for request in requests])[:-1]
     excess = np.array([part.sum() for part in np.split(ours.astype(int) - theirs, ends)])
     low, high = ttest_1samp(excess, 0).confidence_interval()
     print(

@@ -33,7 +33,7 @@ def submit(folder: Path, train: int, search: str, dtype: str = "bfloat16") -> da
     for number, item in enumerate(left_or_right(train + 1)):
         (folder / f"{number}.png").write_bytes(item.pictures[0].read())
         asked = {"image": f"{number}.png", "question": GRID.prompt.format(item.question), "choices": item.choices}
-        rows.append(json.dumps(asked | {"answer": item.answer, "split": "train" if number < train else "test"}))
+        rows.append(json.dumps(asked | {"answer": item.answers[0], "split": "train" if number < train else "test"}))
     (folder / "questions.jsonl").write_text("\n".join(rows))
     job = {
         "models": {"smol": {"path": SMALL, "backbone": BACKBONE, "dtype": dtype, "processor": ONE_TILE}},
@@ -59,7 +59,7 @@ def steady(folder: Path, train: int) -> None:
         submit(folder, train, "full")
         after = bare.run(requests[train // 2 :]).rate
     # A line through the count of answers, from the first unit's end until a worker first has nothing left.
-    running = f"answered > 0 AND remaining > {len(CORES) * len(requests[0].steers)}"
+    running = f"answered > 0 AND remaining > {len(CORES) * len(requests[0].edits)}"
     points = ask(
         folder, f"SELECT min(epoch(noted_at)), answered FROM stored.progress WHERE {running} GROUP BY answered"
     )
@@ -71,7 +71,7 @@ def exact(folder: Path, train: int) -> None:
     requests = replace(GRID, items=left_or_right(3 * len(CORES))).requests(3 * len(CORES), seed=0)
     with Team(contenders.vllm, SMALL) as peer:
         peer.run(requests[: len(CORES)])
-        full_grid = train * len(requests[0].steers) / peer.run(requests[len(CORES) :]).rate
+        full_grid = train * len(requests[0].edits) / peer.run(requests[len(CORES) :]).rate
     began = submit(folder, train, "exact")
     [(chosen,)] = ask(folder, "SELECT max(chosen_at) FROM stored.selections")
     [(ran, pairs)] = ask(folder, TRAIN_PAIRS)

@@ -10,11 +10,11 @@ from workers.fork.engine import ForkEngine
 def main() -> None:
     engine = ForkEngine.load(replace(setup("fork"), processor={}))
     [request] = WORKLOADS["grid"].requests(1, seed=0)
-    engine.answer([replace(request, steers=[None, *request.steers[::50]])])
+    engine.answer([replace(request, edits=[None, *request.edits[::50]])])
     seconds = {}
     for target in ("question", "both"):
         start = time.perf_counter()
-        engine.answer([replace(request, steers=grid(directions(BACKBONE), targets=[target]))])
+        engine.answer([replace(request, edits=grid(directions(BACKBONE), targets=[target]))])
         seconds[target] = time.perf_counter() - start
     tokens = len(engine.model.codec.prompt(request.images, request.text, request.max_new_tokens))
     print(

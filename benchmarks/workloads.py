@@ -14,7 +14,8 @@ from steering.identity import key
 from steering.methods import Floats
 from steering.model import Model
 from steering.vectors import Backbone, Recipe
-from workers.engine import Request, Setup, Steer
+from workers.edits import Steer
+from workers.engine import Request, Setup
 
 SMALL, LARGER = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -23,3 +23,11 @@ studies:
     targets: [text, image, both]
     layers: [5, 8, 11, 14, 17, 20]
     alphas: [0.2, 0.6, 1.0]
+
+  # Does a vector read from sentences about red make the model see a yellow-orange picture as red?
+  colour:
+    kind: colour
+    layers: 8
+    alphas: [0.25, 0.5, 1.0]
+    trials:
+      - {picture: "#FFB400", concept: red, words: [yellow, orange, red]}

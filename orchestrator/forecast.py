@@ -1,23 +1,48 @@
-"""What a submit would have to run, and roughly how long that would take. No model runs."""
+"""What a submit would have to run and download, and roughly how long that would take. No model runs."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 import duckdb
+import numpy as np
 
+from orchestrator import cost
+from orchestrator.cells import Cell, Finetuning
+from orchestrator.downloads import Downloads
 from orchestrator.plan import Plan
 from orchestrator.progress import duration
-from orchestrator.stage import Cell, Stage
+from orchestrator.stage import Choice, Reading, Stage
+from orchestrator.stock import Stock
+from orchestrator.studies import Experiment
 from orchestrator.sweep import Sweep
+from steering.identity import key
 from warehouse.display import Grid
+from warehouse.folder import Folder
 
-# Useful FLOP/s of the fork engine: two recent CPU cores, and a guess at one recent GPU.
-RATES = {("cpu", True): 250e9, ("cpu", False): 500e9, ("cuda", True): 30e12, ("cuda", False): 300e12}  # by "is float32"
-VISION_IN_PASSES = 12  # Seeing an image costs about as much as this many passes of its tokens through the stack.
-DEVICES = {"cpu": "two CPU cores", "cuda": "one GPU"}
-HEADER = ("study", "model", "dataset", "split", "cells", "samples", "requested", "stored", "to run")
+DEVICES = {"cpu": ("two CPU cores", "hours on 2 cores"), "cuda": ("one GPU", "GPU-hours")}
+STAGE_HEADER = ("study", "model", "dataset", "split", "cells", "samples", "requested", "stored", "to run")
+STAGES_SHOWN = 30
+
+
+@dataclass
+class Total:
+    requested: int = 0
+    stored: int = 0
+    to_run: int = 0
+    seconds: float = 0.0
+    bounded: bool = False  # whether a search may need fewer pairs than counted
+
+    def add(self, other: "Total") -> "Total":
+        for name in ("requested", "stored", "to_run", "seconds"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.bounded |= other.bounded
+        return self
+
+    @property
+    def counts(self) -> list[str]:
+        return [f"{self.requested:,}", f"{self.stored:,}", "\u2264 " * self.bounded + f"{self.to_run:,}"]
 
 
 @dataclass
@@ -25,47 +50,54 @@ class Forecast:
     """Stands in for the coordinator. Where a choice is still open, it goes on with the cell that leads."""
 
     connection: duckdb.DuckDBPyConnection
+    stock: Stock
     rows: list[list[str]] = field(default_factory=list)
-    pairs: int = 0
-    seconds: float = 0.0
-    bounded: bool = False  # whether a search may need fewer pairs than counted
+    totals: dict[str, Total] = field(default_factory=lambda: defaultdict(Total))  # by study
+    counted: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # cells, by their samples
+    outcomes: dict[Experiment, list[Choice]] = field(default_factory=dict)
 
     async def sweep(self, stage: Stage) -> list[Cell]:
-        sweep = Sweep(stage, None)
+        sweep = Sweep(stage := self.stock.viable(stage), None)
         sweep.recall(self.connection)
-        board = sweep.board
-        to_run = sweep.remaining
-        bounded = bool(to_run) and stage.search == "exact"
-        counts = [f"{count:,}" for count in (*board.taken.shape, board.taken.size, board.taken.sum())]
-        self.rows.append([*stage.labels.values(), *counts, "\u2264 " * bounded + f"{to_run:,}"])
-        self.pairs += to_run
-        self.seconds += _seconds(stage, to_run)
-        self.bounded |= bounded
+        board, counted = sweep.board, self.counted[key([sample.key for sample in stage.samples])]
+        total = Total(board.taken.size, int(board.taken.sum()))
+        board.taken[np.isin(sweep.cell_keys, list(counted))] = True  # An earlier study will have run these.
+        counted.update(sweep.cell_keys.tolist())
+        total.to_run = sweep.remaining
+        total.bounded = bool(total.to_run) and stage.search == "exact"
+        total.seconds = cost.answering(stage, total.to_run)
+        for change in (cell.change for cell in stage.cells if stage.split != "test"):
+            if isinstance(change, Finetuning) and not self.stock.holds(change.recipe):
+                total.seconds += cost.training(change)
+        self.totals[stage.study].add(total)
+        self.rows.append([*stage.labels.values(), *(f"{size:,}" for size in board.taken.shape), *total.counts])
         return sweep.winners()
 
-    def select(self, stage: Stage, cells: Sequence[Cell]) -> None:
+    async def read(self, readings: Sequence[Reading]) -> None:
+        """Twenty short sentences cost next to nothing."""
+
+    def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
         """A forecast stores nothing."""
 
+    async def outcome(self, experiment: Experiment) -> list[Choice]:
+        return self.outcomes[experiment]
 
-def forecast(plan: Plan, connection: duckdb.DuckDBPyConnection) -> tuple[Grid, str]:
-    """Return a table of the stages, and a sentence that sums it up."""
-    tally = Forecast(connection)
+
+def forecast(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) -> list[Grid | str]:
+    """Return a table of the stages unless they are many, a table of the studies, and a sentence that sums them up."""
+    tally = Forecast(connection, Stock(folder, connection))
     for experiment in plan.experiments:
-        asyncio.run(experiment.run(tally))
-    grid = Grid(HEADER, tally.rows, f"{plan.name}: answers, one for each cell and sample")
-    if not tally.pairs:
-        return grid, "Everything is stored."
-    count = f"At most {tally.pairs:,}" if tally.bounded else f"{tally.pairs:,}"
-    return grid, f"{count} answers to run: very roughly {duration(tally.seconds)} on {DEVICES[plan.device]}."
-
-
-def _seconds(stage: Stage, pairs: int) -> float:
-    setup = stage.subject.setup
-    model = setup.checkpoint
-    image = fmean(len(s.pictures) for s in stage.samples) * model.family.image_tokens(model.config, setup.processor)
-    tokens = image + fmean(len(sample.prompt) for sample in stage.samples) / 4 + 10
-    shared = fmean(cell.steering.layer + 1 if cell.steering else 0 for cell in stage.cells) / model.depth
-    vision = VISION_IN_PASSES * image / tokens
-    passes = pairs * (1 + vision) if setup.engine == "reference" else pairs * (1 - shared)
-    passes += min(pairs, len(stage.samples)) * (1 + vision)
-    return passes * tokens * 2 * model.parameters / RATES[setup.device, setup.dtype == "float32"]
+        tally.outcomes[experiment] = asyncio.run(experiment.run(tally))
+    downloads, whole, rows = Downloads(plan, tally.stock), Total(), []
+    for study in plan.studies:
+        whole.add(total := tally.totals[study])
+        rows.append([study, *total.counts, f"{total.seconds / 3600:,.2f}", downloads.first_needed_by(study)])
+    device, hours = DEVICES[plan.device]
+    grids = [Grid(("study", "requested", "stored", "to run", hours, "download"), rows, f"{plan.name}: studies")]
+    if 0 < len(tally.rows) <= STAGES_SHOWN:
+        grids.insert(0, Grid(STAGE_HEADER, tally.rows, f"{plan.name}: answers, one for each cell and sample"))
+    if not whole.to_run and not plan.missing and all(tally.stock.holds(each.recipe) for each in plan.readings):
+        return [*grids, "Everything is stored."]
+    count = f"At most {whole.to_run:,}" if whole.bounded else f"{whole.to_run:,}"
+    effort = f"{count} answers to run: very roughly {duration(whole.seconds)} on {device}."
+    return [*grids, f"{effort} To download: {downloads}." if downloads.sizes else effort]

@@ -1,92 +1,23 @@
-"""The job file: its schema, and messages that point at its lines."""
+"""A job file as read and changed by `--set`, with messages that point at its lines."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, create_model, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from steering.errors import InputError, unknown
+from orchestrator.schema import EVERY_METHOD, Spec
+from steering.errors import AccessError, InputError
 from steering.rows import read_text
 
 PACKAGE = Path(__file__).parent
 SHIPPED = [PACKAGE / "jobs", PACKAGE.parent / "jobs"]  # in a wheel, and in a checkout
 
-Dtype = Literal["float32", "bfloat16", "float16"]
 Place = tuple[str | int, ...]  # the keys that lead to a value
-
-
-class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise ValueError(f"expected keys and values, such as '{next(iter(cls.model_fields))}: ...'")
-        if strays := {key: unknown("key", str(key), cls.model_fields) for key in data if key not in cls.model_fields}:
-            raise PydanticCustomError("unknown_keys", "unknown keys", {"strays": strays})
-        return data
-
-
-def optional_keys(types: dict[str, Any]) -> type[Spec]:
-    fields: dict[str, Any] = {name: (kind, None) for name, kind in types.items()}
-    return create_model("Settings", __base__=Spec, **fields)
-
-
-class VllmSpec(Spec):
-    """Passed on to vLLM under the same names."""
-
-    tensor_parallel_size: PositiveInt = 1
-    enforce_eager: bool | None = None
-    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
-    kv_cache_memory_bytes: PositiveInt | None = None
-    max_model_len: PositiveInt | None = None
-
-
-class ModelSpec(Spec):
-    path: str
-    revision: str | None = None
-    backbone: str | None = None
-    backbone_revision: str | None = None
-    backbone_dtype: Dtype = "float32"
-    dtype: Literal["auto", Dtype] = "auto"
-    processor: dict[str, Any] = {}
-    prefix: str = ""
-    vllm: VllmSpec = VllmSpec.model_construct()
-
-
-class ConceptSpec(Spec):
-    file: str
-
-
-class DatasetSpec(Spec):
-    file: str | None = None
-    source: str = "file"
-    size: Annotated[int, Field(ge=4, le=100_000)] = 200
-    metric: str
-    concept: str
-    instruction: str = ""
-    list_choices: bool = False
-    max_new_tokens: PositiveInt = 20
-
-
-class JobSpec(Spec):
-    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100)]
-    engine: str = "fork"
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    models: Annotated[dict[str, ModelSpec], Field(min_length=1)]
-    concepts: dict[str, ConceptSpec] = {}
-    datasets: Annotated[dict[str, DatasetSpec], Field(min_length=1)]
-    studies: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]  # Each kind of study has its own schema.
-
-
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
 
@@ -97,6 +28,8 @@ class JobFile:
         shipped = (folder / f"{name}.yaml" for folder in SHIPPED)
         self.path = next((path for path in (name, *shipped) if path.is_file()), name)
         self.problems: list[str] = []
+        self.missing: list[str] = []  # folders, repositories and keys, without which the job can still be costed
+        self.changes: dict[Place, Any] = {}
         try:
             self.document = YAML().load(read_text(self.path))  # YAML 1.2, where `on` and `no` stay words
         except MarkedYAMLError as error:
@@ -107,7 +40,21 @@ class JobFile:
     def beside(self, name: str) -> Path:
         return self.path.parent / Path(name).expanduser()
 
+    def change(self, assignment: str) -> None:
+        """Apply `--set studies.main.layers=5..8`."""
+        path, is_assignment, text = assignment.partition("=")
+        if not is_assignment or not all(place := tuple(path.strip().split("."))):
+            raise InputError(f"--set {assignment}: expected KEY=VALUE, such as studies.main.layers=5..8")
+        try:
+            value = YAML(typ="safe", pure=True).load(text)
+        except YAMLError as error:
+            raise InputError(f"--set {assignment}: the value is not valid YAML") from error
+        self.document, self.changes[place] = _assigned(self.document, place, value), value
+
     def complain(self, place: Place, message: str) -> None:
+        self.problems.append(self._located(place, message))
+
+    def _located(self, place: Place, message: str) -> str:
         node, line = self.document, 0
         for step in place:
             if isinstance(node, CommentedMap):
@@ -116,7 +63,8 @@ class JobFile:
                 break
             node, line = node[step], node.lc.data[step][0]
         subject = ".".join(step for step in place if isinstance(step, str))
-        self.problems.append(": ".join(filter(None, [f"{self.path}:{line + 1}", subject, message])))
+        was_set = any(place[: len(changed)] == changed for changed in self.changes)
+        return ": ".join(filter(None, ["--set" if was_set else f"{self.path}:{line + 1}", subject, message]))
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
@@ -124,14 +72,14 @@ class JobFile:
         try:
             yield
         except InputError as error:
-            self.complain(place, str(error))
+            (self.missing if isinstance(error, AccessError) else self.problems).append(self._located(place, str(error)))
 
     def parse(self, schema: type[AnySpec], data: Any, *place: str) -> AnySpec | None:
         try:
             return schema.model_validate(data)
         except ValidationError as failure:
             for error in failure.errors():
-                here = (*place, *error["loc"])
+                here = (*place, *(step for step in error["loc"] if step != EVERY_METHOD))
                 if error["type"] == "unknown_keys":
                     for key, message in error["ctx"]["strays"].items():
                         self.complain((*here, key), message)
@@ -140,4 +88,16 @@ class JobFile:
             return None
 
     def error(self) -> InputError:
-        return InputError("\n".join(dict.fromkeys(self.problems)))
+        return InputError("\n".join(dict.fromkeys(self.problems + self.missing)))
+
+
+def _assigned(node: Any, place: Place, value: Any) -> Any:
+    """Copy what lies on the way, since a YAML alias may share it with another entry."""
+    if not place:
+        return value
+    if isinstance(node, list):  # of catalogue names
+        node = dict.fromkeys(map(str, node))
+    changed = node.copy() if isinstance(node, dict) else {}
+    step = next((key for key in changed if str(key) == place[0]), place[0])
+    changed[step] = _assigned(changed.get(step), place[1:], value)
+    return changed

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from orchestrator.plan import Plan
-from orchestrator.stage import Cell, Stage
+from orchestrator.stage import Choice, Stage
 from orchestrator.sweep import now
 from steering.errors import SampleError
 from steering.identity import key
@@ -16,9 +16,9 @@ from steering.samples import Sample
 from warehouse.writer import Writer
 
 CHOSEN = """
-    SELECT cell FROM requests
-    WHERE is_current AND selected_on = $split
-        AND (manifest, study, model, dataset) = ($manifest, $study, $model, $dataset)
+    SELECT cell, selected_on, tuned_on FROM requests
+    WHERE is_current AND selected_on IS NOT NULL
+        AND (manifest, study, model, dataset, split) = ($manifest, $study, $model, $dataset, $split)
 """
 
 
@@ -27,7 +27,8 @@ def declare(plan: Plan, writer: Writer) -> int:
     cells = [stage.labels | cell.labels | {"search": stage.search} for stage in plan.stages for cell in stage.cells]
     splits = {(stage.subject.name, stage.dataset, stage.split): stage for stage in plan.stages}.values()
     samples = [stage.labels | _columns(sample) for stage in splits for sample in stage.samples]
-    digest = key("manifest", plan.resolved, cells, samples)
+    readings = [vars(reading) | {"recipe": reading.recipe.file_name} for reading in plan.readings]
+    digest = key("manifest", plan.resolved, plan.is_whole, cells, samples, readings)
     with writer.read() as connection:
         latest = connection.execute("SELECT manifest, digest FROM jobs WHERE job = ?", [plan.name]).fetchall()
         if latest and latest[0][1] == digest:
@@ -38,28 +39,28 @@ def declare(plan: Plan, writer: Writer) -> int:
     pictures = {p for stage in splits for sample in stage.samples for p in sample.pictures if p.digest not in seen}
     with ThreadPoolExecutor() as pool:
         writer.add_rows("thumbnails", list(pool.map(_thumbnail, pictures)))
-    writer.add_rows("cells", [row | {"manifest": manifest} for row in cells])
-    writer.add_rows("samples", [row | {"manifest": manifest} for row in samples])
+    for relation, rows in {"cells": cells, "samples": samples, "readings": readings}.items():
+        writer.add_rows(relation, [row | {"manifest": manifest} for row in rows])
     job = {"job": plan.name, "digest": digest, "submitted_at": now(), "resolved": json.dumps(plan.resolved)}
-    writer.add_rows("manifests", [job | {"manifest": manifest}])
+    writer.add_rows("manifests", [job | {"manifest": manifest, "studies": [*plan.studies], "is_whole": plan.is_whole}])
     writer.flush()
     return manifest
 
 
-def select(manifest: int, stage: Stage, cells: Sequence[Cell], writer: Writer) -> None:
-    place = stage.labels | {"manifest": manifest}
+def select(manifest: int, stage: Stage, choices: Sequence[Choice], writer: Writer) -> None:
+    place: dict[str, Any] = stage.labels | {"manifest": manifest}
     with writer.read() as connection:
-        standing = {cell for (cell,) in connection.execute(CHOSEN, place).fetchall()}
-    if standing != {cell.key for cell in cells}:
-        choice = place | {"selected_on": stage.split, "chosen_at": now()}
-        writer.add_rows("selections", [choice | {"cell": cell.key} for cell in cells])
+        standing = set(connection.execute(CHOSEN, place).fetchall())
+    if standing != {(choice.cell.key, choice.selected_on, choice.tuned_on) for choice in choices}:
+        place["chosen_at"] = now()
+        writer.add_rows("selections", [vars(choice) | choice.cell.labels | place for choice in choices])
 
 
 def _columns(sample: Sample) -> dict[str, Any]:
     rubric = sample.rubric
     asked = {"sample": sample.id, "input": sample.key, "images": [p.digest for p in sample.pictures]}
-    marked = {"rubric": rubric.key, "gold": rubric.gold, "choices": rubric.choices, "metric": rubric.metric_name}
-    return asked | marked | {"question": sample.prompt}
+    marked = {"rubric": rubric.key, "golds": rubric.golds, "choices": rubric.choices, "metric": rubric.metric_name}
+    return asked | marked | {"question": sample.prompt, "watched": sample.watched}
 
 
 def _thumbnail(picture: Picture) -> dict[str, Any]:

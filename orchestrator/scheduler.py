@@ -42,8 +42,21 @@ class Seat:
     """A worker, as the scheduler sees it."""
 
     number: int
-    setup: int | None = None  # the key of the model that it holds
-    in_flight: int = 0  # units
+    model: object = None  # the key of the one that it holds
+    in_flight: int = 0  # units and chores
+    loads: int = 0
+
+    def take(self, model: object) -> None:
+        self.loads += model != self.model
+        self.model, self.in_flight = model, self.in_flight + 1
+
+
+@dataclass(eq=False)
+class Chore:
+    """Work that needs a device to itself, such as training an adapter."""
+
+    model: object
+    seat: Seat | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,20 @@ class Unit:
 class Scheduler:
     seats: list[Seat] = field(default_factory=list)
     lanes: list[Lane] = field(default_factory=list)
+    chores: list[Chore] = field(default_factory=list)
+
+    def next_chores(self) -> Iterable[Chore]:
+        """Give chores to the workers that hold their model, and then to those that must load another in any case."""
+        for loaded in (True, False):
+            for seat in (seat for seat in self.seats if not seat.in_flight and not self._lanes_of(seat)):
+                if chore := next((c for c in self.chores if c.model == seat.model or not loaded), None):
+                    self.chores.remove(chore)
+                    chore.seat = seat
+                    seat.take(chore.model)
+                    yield chore
+
+    def _lanes_of(self, seat: Seat) -> list[Lane]:
+        return [lane for lane in self.lanes if lane.sweep.stage.subject.setup.key == seat.model]
 
     def next_units(self) -> Iterable[Unit]:
         """Hand out all the work that there is room for, to idle workers first."""
@@ -71,9 +98,8 @@ class Scheduler:
                     yield unit
 
     def _next_unit(self, seat: Seat) -> Unit | None:
-        same_model = [lane for lane in self.lanes if lane.sweep.stage.subject.setup.key == seat.setup]
         # Loading another model takes long, so that waits until this one has nothing left at all.
-        for lane in same_model or ([] if seat.in_flight else self.lanes):
+        for lane in self._lanes_of(seat) or ([] if seat.in_flight else self.lanes):
             if not seat.in_flight:  # A search guesses ahead of answers only to spare a worker from idling.
                 lane.refill()
             if lane.queue:
@@ -98,7 +124,7 @@ class Scheduler:
         unit = Unit(lane, seat, {key: lane.queue.pop(key) for key in keys}, cost)
         lane.home.update(dict.fromkeys(keys, seat))
         lane.in_flight += unit.pairs
-        seat.setup, seat.in_flight = lane.sweep.stage.subject.setup.key, seat.in_flight + 1
+        seat.take(lane.sweep.stage.subject.setup.key)
         return unit
 
     def finish(self, unit: Unit, seconds: float) -> bool:

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from orchestrator.cells import Cell
 from orchestrator.search import BASELINE, SEARCHES, WORST, Board, Search, leader
-from orchestrator.stage import Cell, Stage
+from orchestrator.stage import Stage
 from steering.metrics import Rubric
 from warehouse.writer import Writer
 
@@ -38,6 +39,7 @@ class Sweep:
         self.stage, self.writer = stage, writer
         self.search: Search = SEARCHES.load(stage.search)
         self.board = Board.empty([len(group) for group in stage.groups], len(stage.samples))
+        self.best = stage.samples[0].rubric.metric.best
         self.cell_keys = np.array([cell.key for cell in stage.cells], np.int64)
         self.retry = np.zeros_like(self.board.taken)  # What failed before runs again, even if the search could skip it.
         # Samples that ask the same thing share one reply.
@@ -52,7 +54,8 @@ class Sweep:
         connection.register("stage_cells", pa.table({"cell": self.cell_keys, "row_": np.arange(len(self.cell_keys))}))
         connection.register("stage_samples", pa.table({**keys, "column_": np.arange(len(samples))}))
         for batch in connection.sql(SCORED).to_arrow_reader():
-            self.board.record(*(column.to_numpy() for column in batch.columns))
+            rows, columns, scores = (column.to_numpy() for column in batch.columns)
+            self.board.record(rows, columns, scores / self.best)
         for batch in connection.sql(FAILED).to_arrow_reader():
             self.retry[*(column.to_numpy() for column in batch.columns)] = True
         margins = f"SELECT column_, margin {REPLIED} WHERE cell = ? AND margin IS NOT NULL"
@@ -95,7 +98,8 @@ class Sweep:
             self.board.loss[rows[failed, None], columns] = WORST  # A cell must not gain by failing.
             rows, replies = rows[~failed], replies.filter(~failed)
         if len(rows):
-            self.writer.add("replies", self._keys(key, rows) | {"reply": replies["reply"], "margin": replies["margin"]})
+            said = {name: replies[name] for name in ("reply", "margin", "probabilities")}
+            self.writer.add("replies", self._keys(key, rows) | said)
             if rows[0] == BASELINE and replies["margin"][0].is_valid:
                 self.board.margin[columns] = replies["margin"][0].as_py()
             for rubric in {self.stage.samples[column].rubric for column in columns}:
@@ -107,7 +111,7 @@ class Sweep:
         outcomes, scores = zip(*(grades[reply] for reply in replies), strict=True)
         for column in self.columns[key]:
             if self.stage.samples[column].rubric == rubric:
-                self.board.record(rows, column, np.array(scores))
+                self.board.record(rows, column, np.array(scores) / self.best)
         if self.writer:
             graded = {"rubric": np.full(len(rows), rubric.key), "outcome": outcomes, "score": scores}
             self.writer.add("scores", self._keys(key, rows) | graded)
@@ -129,4 +133,4 @@ class Sweep:
         if not standings:
             return None
         share, seen, row = max(standings)
-        return f"{self.stage.cells[row]} ({share * seen:.6g} right of {seen} so far)"
+        return f"{self.stage.cells[row]} (scores {100 * share * self.best:.1f} on {seen} so far)"

@@ -1,4 +1,4 @@
-"""The two kinds of trouble that are the user's to mend, and how to word them."""
+"""The kinds of trouble that are the user's to mend, and how to word them."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(Exception):
     """A job, or a file that it names, cannot be used. Nothing runs."""
+
+
+class AccessError(InputError):
+    """The job is sound, but a folder, repository or key that it needs is out of reach."""
 
 
 class SampleError(Exception):

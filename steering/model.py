@@ -1,14 +1,16 @@
 """A loaded model, and the prompts that it reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from PIL.Image import Image
 
 from steering import pictures
 from steering.checkpoint import Checkpoint
@@ -27,6 +29,29 @@ class Prompt:
 
     def __len__(self) -> int:
         return len(self.tokens.is_image)
+
+    def followed_by(self, ids: Sequence[int]) -> dict[str, torch.Tensor]:
+        """The inputs with a reply appended, which attends only backwards."""
+        more = {"input_ids": ids, "attention_mask": [1] * len(ids), "token_type_ids": [1] * len(ids)}
+        given = self.inputs.items()
+        return {name: torch.cat([x, x.new_tensor([more[name]])], 1) if name in more else x for name, x in given}
+
+    def without_pixels(self) -> "Prompt":
+        return Prompt({name: x for name, x in self.inputs.items() if not name.startswith("pixel_")}, self.tokens)
+
+
+class _Once:
+    """Stands in for an image processor that is always given the same images."""
+
+    def __init__(self, image_processor: Any) -> None:
+        self.inner, self.output = image_processor, None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self.output = self.output or self.inner(*arguments, **options)
+        return copy(self.output)  # The processor takes entries out of it.
 
 
 @dataclass
@@ -66,10 +91,21 @@ class Codec:
         return self.family.template(self.processor, images, text)
 
     def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int) -> Prompt:
-        seen = {"images": [[pictures.decode(image) for image in images]]} if images else {}
+        return self.prompter(images)(text, max_new_tokens)
+
+    def prompter(self, images: Sequence[bytes]) -> Callable[[str, int], Prompt]:
+        """Return a maker of prompts about these images, which prepares them only once."""
+        if not images:
+            return partial(self._prompt, self.processor, [])
+        processor = copy(self.processor)
+        processor.image_processor = _Once(processor.image_processor)
+        return partial(self._prompt, processor, [pictures.decode(image) for image in images])
+
+    def _prompt(self, processor: Any, images: list[Image], text: str, max_new_tokens: int) -> Prompt:
+        seen = {"images": [images]} if images else {}
         try:
             text = self.template(len(images), text)
-            inputs = dict(self.processor(text=text, **seen, add_special_tokens=False, return_tensors="pt"))
+            inputs = dict(processor(text=text, **seen, add_special_tokens=False, return_tensors="pt"))
         except ValueError as error:
             raise SampleError(f"the model's processor refused this sample: {error}") from error
         inputs.pop("labels" if self.family.sees else "token_type_ids", None)  # The network has no use for these.
@@ -82,6 +118,17 @@ class Codec:
     def text(self, token_ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=True)).strip()
 
+    def probabilities(self, logits: torch.Tensor, words: Sequence[str]) -> list[float] | None:
+        """The chance that a reply opens with each word's first token: capital or not, and after a space or not."""
+        if not words:
+            return None
+        chances, totals = logits.float().softmax(-1), []
+        for word in words:
+            forms = [space + form for space in ("", " ") for form in (word.lower(), word.capitalize())]
+            firsts = {self.tokenizer.encode(form, add_special_tokens=False)[0] for form in forms}
+            totals.append(float(chances[[token for token in firsts if self.text([token])]].sum()))
+        return totals
+
 
 @dataclass
 class Model:
@@ -91,9 +138,7 @@ class Model:
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
         if getattr(self.stack.config, "attn_logit_softcapping", None):
-            self.stack.set_attn_implementation(
-                "eager"
-            )  # Some releases would pick SDPA, which skips the cap in silence.
+            self.stack.set_attn_implementation("eager")  # Some releases would pick SDPA, which skips the cap.
         # Decoding is greedy, whatever sampling or penalties the checkpoint suggests.
         self.network.generation_config = transformers.GenerationConfig(
             do_sample=False, eos_token_id=self.codec.end_ids, pad_token_id=self.codec.end_ids[0]

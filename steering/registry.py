@@ -47,12 +47,18 @@ METHODS = Registry(
         "probe": "steering.methods.probe:direction",
     },
 )
+SAE_FORMATS = Registry(
+    "SAE format", {name: f"steering.saes.{name}:FORMAT" for name in ("gemmascope", "llamascope", "saelens")}
+)
+BENCHMARKS = """cv_count cv_relation cv_depth cv_distance whatsup_a whatsup_b blink_localization clevr super_clevr
+    vqav2 coco_captions docvqa_layout docvqa_number chartqa vtabfact""".split()  # noqa: SIM905
 SOURCES = Registry(
     "source",
     {
         "file": "steering.datasets.file:read",
         "counting_scenes": "steering.datasets.scenes:counting",
         "spatial_scenes": "steering.datasets.scenes:spatial",
+        **{name: f"steering.catalogue.datasets:{name}" for name in BENCHMARKS},
     },
 )
 METRICS = Registry(
@@ -61,5 +67,9 @@ METRICS = Registry(
         "choice": "steering.metrics.choice:METRIC",
         "number": "steering.metrics.number:METRIC",
         "exact": "steering.metrics.exact:METRIC",
+        "vqa": "steering.metrics.vqa:METRIC",
+        "anls": "steering.metrics.anls:METRIC",
+        "relaxed": "steering.metrics.relaxed:METRIC",
+        "cider": "steering.metrics.cider:METRIC",
     },
 )

@@ -7,8 +7,9 @@ from functools import cached_property
 from steering.datasets import Item
 from steering.errors import InputError
 from steering.identity import key
-from steering.metrics import Rubric, choice
+from steering.metrics import Metric, Rubric, choice
 from steering.pictures import Picture
+from steering.registry import METRICS
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,15 @@ class Sample:
     id: str
     split: str
     pictures: tuple[Picture, ...]
-    prompt: str
+    lead: str  # the model's prefix and the task's instruction. A prompting cell's words go after it.
+    question: str
     max_new_tokens: int
     rubric: Rubric
+    watched: tuple[str, ...] = ()  # words whose probability of opening the reply is recorded
+
+    @property
+    def prompt(self) -> str:
+        return spaced(self.lead, self.question)
 
     @property
     def fixed(self) -> bool:
@@ -28,20 +35,48 @@ class Sample:
     @cached_property
     def key(self) -> int:
         """The input key: all that can change an answer on the sample's side."""
-        return key("input", [p.digest for p in self.pictures], self.prompt, self.max_new_tokens, self.fixed)
+        images = [picture.digest for picture in self.pictures]
+        return key("input", images, self.lead, self.question, self.max_new_tokens, self.fixed, self.watched)
 
 
-def pose(items: Sequence[Item], metric: str, instruction: str, list_choices: bool, max_new_tokens: int) -> list[Sample]:
-    samples = []
-    first_seen: dict[object, Item] = {}
-    for item in items:
-        question = item.question + (choice.listing(item.choices) if list_choices else "")
-        prompt = f"{instruction} {question}" if instruction else question
-        rubric = Rubric(metric, item.answer, item.choices or choice.listed_in(item.question))
-        if rubric.expected is None:
-            among = f" among the choices {list(rubric.choices)}" if metric == "choice" else ""
-            raise InputError(f"{item.where}: the metric '{metric}' cannot read the answer '{item.answer}'{among}")
-        if (twin := first_seen.setdefault((item.pictures, prompt), item)).split != item.split:
-            raise InputError(f"{item.where}: this {item.split} sample is also in {twin.split}, at {twin.where}")
-        samples.append(Sample(item.id, item.split, item.pictures, prompt, max_new_tokens, rubric))
-    return samples
+def spaced(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Task:
+    """How a dataset's items are asked and marked."""
+
+    metric: str
+    instruction: str = ""
+    list_choices: bool = False
+    max_new_tokens: int = 20
+    strict: bool = False
+
+    def pose(self, items: Sequence[Item]) -> list[Sample]:
+        metric: Metric = METRICS.load(self.metric)
+        corpora = {
+            split: metric.survey([item.answers for item in items if item.split == split]) if metric.survey else None
+            for split in {item.split for item in items}
+        }
+        samples = []
+        for item in items:
+            choices = item.choices or choice.listed_in(item.question)
+            rubric = Rubric(self.metric, item.answers, choices, self.strict, corpora[item.split])
+            _check(rubric, item)
+            question = item.question + (choice.listing(item.choices) if self.list_choices else "")
+            samples.append(
+                Sample(item.id, item.split, item.pictures, self.instruction, question, self.max_new_tokens, rubric)
+            )
+        return samples
+
+
+def _check(rubric: Rubric, item: Item) -> None:
+    start, count = f"{item.where}: the metric '{rubric.metric_name}'", len(item.answers)
+    if count > 1 and not rubric.metric.score:
+        raise InputError(f"{start} takes one answer, not a list")
+    if count < rubric.metric.fewest_golds:
+        raise InputError(f"{start} needs a list of at least {rubric.metric.fewest_golds} people's answers")
+    if rubric.expected is None:
+        among = f" among the choices {list(rubric.choices)}" if rubric.metric_name == "choice" else ""
+        raise InputError(f"{start} cannot read the answer '{item.answers[0]}'{among}")

@@ -1,4 +1,6 @@
+import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -28,3 +30,19 @@ def ray_address():
         import ray
 
         yield ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture(scope="session")
+def benchmarks(tmp_path_factory):
+    """A folder with a stand-in for each benchmark's repository."""
+    from tests import stand_ins
+
+    stand_ins.write_datasets(folder := tmp_path_factory.mktemp("hub") / "datasets")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """Models that the hub has served stay where they are."""
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -9,7 +9,8 @@ from steering.datasets import Settings, scenes
 from steering.extraction import extract
 from steering.model import Model
 from steering.vectors import Backbone, Recipe
-from workers.engine import Request, Steer
+from workers.edits import Steer
+from workers.engine import Request
 
 VLM, LM = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGETS = ["text", "image", "both", "question"]

@@ -21,7 +21,7 @@ def run(*words):
 @pytest.mark.parametrize("family", ["idefics3", "paligemma"])
 def test_batched_hooks_give_the_reference_s_replies(checkpoint, family):
     model = Model.load(checkpoint(family), "float32", "cpu", {})
-    batch = [replace(request, steers=request.steers[1::3]) for request in requests(family)]
+    batch = [replace(request, edits=request.edits[1::3]) for request in requests(family)]
     assert texts(BatchedHooks(model, 5).answer(batch)) == texts(ReferenceEngine(model).answer(batch))
 
 

@@ -50,6 +50,9 @@ def test_the_quickstart_runs_by_name(tmp_path, ray_address):
     project = Project(tmp_path, VLM, LM)
     assert "smolvlm on where" in project.run("submit", "quickstart", "--address", ray_address, cwd=tmp_path).stdout
     assert project.sql("SELECT count(p_value), min(baseline) > 50 FROM results") == [(3, True)]
+    seen = "SELECT lower(rtrim(reply, '.')), probability > 0.5 FROM probabilities WHERE word = 'red' AND "
+    assert project.sql(seen + "method = 'baseline'") == [("yellow", False)]
+    assert project.sql(seen + "alpha = 1") == [("red", True)]
 
 
 def test_the_example_in_the_manual_runs(tmp_path, ray_address):
@@ -59,7 +62,7 @@ def test_the_example_in_the_manual_runs(tmp_path, ray_address):
     items = scenes.counting(Settings(size=4))[2:]
     for item in items:
         (tmp_path / f"{item.id}.png").write_bytes(item.pictures[0].read())
-    rows = [{"image": f"{i.id}.png", "question": i.question, "answer": i.answer, "split": i.split} for i in items]
+    rows = [{"image": f"{i.id}.png", "question": i.question, "answer": i.answers[0], "split": i.split} for i in items]
     (tmp_path / "questions.jsonl").write_text("\n".join(map(json.dumps, rows)))
     project.run("submit", project.job, "--address", ray_address)
     assert project.sql("SELECT count(*), bool_and(complete) FROM cells WHERE split = 'train'") == [(16 * 9 + 1, True)]

@@ -43,3 +43,7 @@ class Grid:
 
 def escape(text: str) -> str:
     return MARKDOWN.sub(r"\\\g<0>", " ".join(text.split("\n")))
+
+
+def figure(value: float | None, style: str = "", absent: str = "-") -> str:
+    return absent if value is None else format(value, style)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-FORMAT = 1
+FORMAT = 2
 TABLES = {file.stem: file for file in sorted((Path(__file__).parent / "stored").glob("*.sql"))}
 VIEWS = sorted((Path(__file__).parent / "views").glob("*.sql"))
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
@@ -39,6 +39,9 @@ class Folder:
     def vector(self, name: str) -> Path:
         return self.root / "vectors" / name
 
+    def adapter(self, name: str) -> Path:
+        return self.root / "adapters" / name
+
     @property
     def reports(self) -> Path:
         return self.root / "reports"
@@ -62,7 +65,8 @@ class Folder:
                 return False
             raise WarehouseError(f"{self.database} is not a steering warehouse: {error}") from error
         if version != FORMAT:
-            raise WarehouseError(f"{self.database} has format {version}, and this release reads {FORMAT}; upgrade it")
+            advice = "upgrade it" if version > FORMAT else "use another --warehouse"
+            raise WarehouseError(f"{self.database} has format {version}, and this release reads {FORMAT}; {advice}")
         return True
 
 

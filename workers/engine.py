@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Protocol
 from steering.checkpoint import Checkpoint
 from steering.families import STACKS
 from steering.identity import key
-from steering.methods import Floats
 from steering.registry import Registry
+from steering.samples import spaced
+from workers.edits import Edit, Instruction, Steer
 
 ENGINES = Registry(
     "engine",
@@ -38,7 +39,7 @@ class Setup:
     @cached_property
     def key(self) -> int:
         engine = (self.engine, VERSIONS[self.engine], self.devices, self.options.get("enforce_eager"))
-        return key("setup", self.checkpoint.revision, engine, self.dtype, self.device, self.processor)
+        return key("setup", self.checkpoint.identity, engine, self.dtype, self.device, self.processor)
 
     @property
     def refusal(self) -> str | None:
@@ -57,41 +58,35 @@ class Setup:
         return self.checkpoint.parameters * (4 if self.dtype == "float32" else 2)
 
 
-@dataclass(frozen=True, eq=False)
-class Steer:
-    """Add alpha x direction to the output of one block, at the target's prompt positions."""
-
-    direction: Floats
-    layer: int
-    alpha: float
-    target: str
-
-    @property
-    def delta(self) -> Floats:
-        return self.direction * self.alpha
-
-
 @dataclass(frozen=True)
 class Request:
-    """One sample, and the cells to run on it. None stands for the baseline."""
+    """One sample, and the cells to run on it."""
 
-    key: int  # equal keys promise equal images, text and length, so an engine may reuse what it computed
+    key: int  # equal keys promise that all but the edits are equal, so an engine may reuse what it computed
     images: tuple[bytes, ...]
     text: str
     max_new_tokens: int
-    steers: Sequence[Steer | None]
+    edits: Sequence[Edit | None]
     fixed: bool = False
+    lead: int = 0  # how many characters of the text go before an instruction
+    watched: tuple[str, ...] = ()  # words whose probabilities are wanted
 
-    def runs_alone(self, steer: Steer | None) -> bool:
+    def text_for(self, edit: Edit | None) -> str:
+        if not isinstance(edit, Instruction):
+            return self.text
+        return spaced(self.text[: self.lead], edit.text, self.text[self.lead + bool(self.lead) :])
+
+    def runs_alone(self, edit: Edit | None) -> bool:
         """Below float32 a batch's shape can change a reply. Cells that must reproduce, or must equal the baseline,
         therefore run by themselves and always in the same way."""
-        return self.fixed or steer is None or steer.alpha == 0
+        return self.fixed or bool(self.watched) or edit is None or (isinstance(edit, Steer) and edit.alpha == 0)
 
 
 class Reply(NamedTuple):
     text: str | None = None
     error: str | None = None  # why there is no text
     margin: float | None = None  # for the baseline: how far its first token led the runner-up, in logits
+    probabilities: list[float] | None = None  # of the watched words
 
 
 class Engine(Protocol):
@@ -99,8 +94,9 @@ class Engine(Protocol):
     def load(cls, setup: Setup) -> "Engine": ...
 
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
-        """Return a reply for every steer of every request. What cannot be answered has an error instead."""
+        """Return a reply for every edit of every request. What cannot be answered has an error instead."""
         ...
 
     def close(self) -> None:
-        """End whatever would outlive the engine."""
+        """End whatever would outlive the engine. Most have nothing."""
+        return

@@ -1,27 +1,14 @@
 """The reference engine: a hook and `generate`, one cell and one sample at a time. Others are tested against it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 
 import torch
 
 from steering.errors import SampleError
 from steering.model import Model
-from steering.targets import Tokens
-from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup, Steer
-
-
-@contextmanager
-def steered(model: Model, steer: Steer, tokens: Tokens) -> Iterator[None]:
-    """Steer the model's next forward pass, which reads the prompt. Generated tokens are left alone."""
-    mask = torch.from_numpy(tokens.select(steer.target))[:, None]
-
-    def add(block: torch.nn.Module, inputs: object, hidden: torch.Tensor) -> torch.Tensor:
-        hook.remove()
-        return torch.where(mask.to(hidden.device), hidden + torch.from_numpy(steer.delta).to(hidden), hidden)
-
-    with model.stack.layers[steer.layer].register_forward_hook(add) as hook:
-        yield
+from workers.edits import Edit
+from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
+from workers.hooks import edited
 
 
 class ReferenceEngine(Engine):
@@ -33,14 +20,14 @@ class ReferenceEngine(Engine):
         return cls(Model.load(setup.checkpoint, setup.dtype, setup.device, setup.processor))
 
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
-        return [[self._reply(request, steer) for steer in request.steers] for request in requests]
+        return [[self._reply(request, edit) for edit in request.edits] for request in requests]
 
     @torch.inference_mode()
-    def _reply(self, request: Request, steer: Steer | None) -> Reply:
+    def _reply(self, request: Request, edit: Edit | None) -> Reply:
         model = self.model
         try:
-            prompt = model.codec.prompt(request.images, request.text, request.max_new_tokens)
-            with steered(model, steer, prompt.tokens) if steer else nullcontext():
+            prompt = model.codec.prompt(request.images, request.text_for(edit), request.max_new_tokens)
+            with edited(model, edit, prompt.tokens):
                 output = model.network.generate(
                     **model.to_device(prompt.inputs),
                     max_new_tokens=request.max_new_tokens,
@@ -54,4 +41,4 @@ class ReferenceEngine(Engine):
             return Reply(error=NOT_FINITE)
         best, second = logits[0].topk(2).values.tolist()
         text = model.codec.text(output.sequences[0, len(prompt) :].tolist())
-        return Reply(text, margin=None if steer else best - second)
+        return Reply(text, None, None if edit else best - second, model.codec.probabilities(logits[0], request.watched))

@@ -2,21 +2,24 @@
 
 import gc
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
-from steering.methods import Floats
 from steering.vectors import Recipe
-from workers.engine import ENGINES, Engine, Reply, Request, Setup
+from workers.engine import ENGINES, Reply, Request, Setup
+from workers.lora import Lesson, LoraRecipe
 
-REPLIES = pa.schema({"reply": pa.string(), "error": pa.string(), "margin": pa.float32()})
+REPLIES = pa.schema(
+    {"reply": pa.string(), "error": pa.string(), "margin": pa.float32(), "probabilities": pa.list_(pa.float32())}
+)
 
 
 @dataclass(frozen=True)
 class Result:
-    replies: pa.Table  # one row for each steer of each request, in order
+    replies: pa.Table  # one row for each edit of each request, in order
     seconds: float  # spent answering, not loading
 
 
@@ -27,17 +30,21 @@ def tabulate(replies: Sequence[Sequence[Reply]]) -> pa.Table:
 
 class Worker:
     def __init__(self) -> None:
-        self.loaded: tuple[Setup, Engine] | None = None
+        self.loaded: dict[object, Any] = {}  # at most one engine or trainer: a device may not hold two models
 
     def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
-        if self.loaded is None or self.loaded[0].key != setup.key:
-            self._unload()
-            self.loaded = setup, ENGINES.load(setup.engine).load(setup)
+        engine = self._hold(setup.key, lambda: ENGINES.load(setup.engine).load(setup))
         start = time.perf_counter()
-        return Result(tabulate(self.loaded[1].answer(requests)), time.perf_counter() - start)
+        return Result(tabulate(engine.answer(requests)), time.perf_counter() - start)
 
-    def extract(self, recipes: Sequence[Recipe], device: str) -> list[Floats]:
-        """Derive vectors whose recipes share a backbone."""
+    def train(self, recipe: LoraRecipe, lessons: Sequence[Lesson]) -> dict[str, bytes]:
+        from workers.trainer import Trainer
+
+        trainer: Trainer = self._hold(("train", recipe.setup.key), lambda: Trainer.load(recipe.setup))
+        return trainer.train(recipe, lessons)
+
+    def extract(self, recipes: Sequence[Recipe], device: str) -> list[Any]:
+        """Follow recipes that share a backbone."""
         from steering.extraction import extract
         from steering.model import Model
 
@@ -45,12 +52,16 @@ class Worker:
         backbone = recipes[0].backbone
         return extract(Model.load(backbone.checkpoint, backbone.dtype, device, {}), recipes)
 
+    def _hold(self, name: object, load: Callable[[], Any]) -> Any:
+        if name not in self.loaded:
+            self._unload()
+            self.loaded[name] = load()
+        return self.loaded[name]
+
     def _unload(self) -> None:
-        """Make room: a device may not hold two models."""
         import torch
 
         if self.loaded:
-            self.loaded[1].close()
-        self.loaded = None
+            self.loaded.popitem()[1].close()
         gc.collect()
         torch.cuda.empty_cache()

@@ -39,7 +39,8 @@ class Board:
     def record(
         self, rows: NDArray[np.integer], columns: NDArray[np.integer] | int, scores: NDArray[np.floating]
     ) -> None:
-        self.loss[rows, columns] = np.rint((1 - scores) * WORST)
+        """Take in scores as shares of the best that there is."""
+        self.loss[rows, columns] = np.rint((1 - scores) * WORST).clip(0)
         self.taken[rows, columns] = True
 
     def known(self, rows: slice) -> Pairs:

@@ -1,39 +1,59 @@
 """Studies: each kind turns its part of a job into experiments, which are short sequences of stages."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-from orchestrator.job import JobFile, Spec
-from orchestrator.materials import Materials
-from orchestrator.stage import Cell, Stage
+from orchestrator.cells import Cell
+from orchestrator.stage import Choice, Reading, Stage
 from steering.registry import Registry
 
-STUDIES = Registry("kind of study", {"grid": "orchestrator.studies.grid:KIND"})
+# Each module has a schema `Study`, and `design(brief, study)`, which returns its experiments.
+KINDS = ("grid", "transfer", "lora", "knockout", "colour", "projection", "features")
+STUDIES = Registry("kind of study", {kind: f"orchestrator.studies.{kind}" for kind in KINDS})
 
 
 class Runner(Protocol):
     """The coordinator, which runs stages, or the forecast, which counts them."""
 
     async def sweep(self, stage: Stage) -> list[Cell]:
-        """Have the stage answered, and return the winner of each of its groups."""
+        """Have the stage answered, and return the winner of each of its groups that could run."""
         ...
 
-    def select(self, stage: Stage, cells: Sequence[Cell]) -> None:
-        """Record that these cells were chosen on this stage."""
+    async def read(self, readings: Sequence[Reading]) -> None: ...
+
+    def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
+        """Record that these cells were chosen to run on this stage."""
         ...
 
-
-class Experiment(Protocol):
-    @property
-    def stages(self) -> Sequence[Stage]:
-        """What it asks for before any choice is made."""
-        ...
-
-    async def run(self, runner: Runner) -> None: ...
+    def outcome(self, experiment: "Experiment") -> Awaitable[list[Choice]]: ...
 
 
-@dataclass(frozen=True)
-class Kind:
-    schema: type[Spec]
-    design: Callable[[JobFile, str, Any, Materials], Sequence[Experiment]]  # file, study name, spec, materials
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """Runs what it lists, and chooses nothing."""
+
+    stages: Sequence[Stage] = ()  # as they are before any choice is made
+    readings: Sequence[Reading] = ()
+
+    async def run(self, runner: Runner) -> list[Choice]:
+        await runner.read(self.readings)
+        for stage in self.stages:
+            await runner.sweep(stage)
+        return []
+
+
+class Selection(Experiment):
+    """Chooses on its first stage, and tests the choices against the baseline on its second."""
+
+    async def run(self, runner: Runner) -> list[Choice]:
+        tuning, test = self.stages
+        choices = [Choice(cell, tuning.split, tuning.dataset, tuning.search) for cell in await runner.sweep(tuning)]
+        await contest(runner, test, [[choice] for choice in choices])
+        return choices
+
+
+async def contest(runner: Runner, stage: Stage, groups: Sequence[Sequence[Choice]]) -> list[Cell]:
+    """Run groups of earlier choices on a stage, and return the winners."""
+    runner.select(stage, [choice for group in groups for choice in group])
+    return await runner.sweep(replace(stage, groups=[[choice.cell for choice in group] for group in groups]))

@@ -1,115 +1,91 @@
-"""The grid study: sweep layers and alphas on train, choose, then test the choice against the baseline."""
+"""The grid study: sweep layers and alphas, or prompts, on train; choose; then test the choice against the baseline."""
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
-from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictFloat, StrictInt
+from pydantic import Field, PositiveInt
 
-from orchestrator.job import JobFile, Spec
-from orchestrator.materials import Dataset, Materials, Subject
+from orchestrator.cells import Cell, Prompting, Steering
+from orchestrator.materials import Subject
+from orchestrator.schema import EVERY_METHOD, Alphas, Layers, Several
 from orchestrator.search import SEARCHES
-from orchestrator.stage import Cell, Stage, Steering
-from orchestrator.studies import Kind, Runner
-from steering.errors import unknown
-from steering.registry import METHODS, TARGETS
+from orchestrator.studies import Selection
+from orchestrator.studies.brief import VECTOR_METHODS, Brief, StudySpec
+from steering.concepts import Concept
+from steering.methods.random import RandomRecipe
+from steering.registry import TARGETS
 from steering.vectors import Recipe
 
-Entry = TypeVar("Entry")
-Several = Annotated[
-    list[Entry],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    AfterValidator(lambda entries: list(dict.fromkeys(entries))),
-]
+UNIT_LENGTH = ("probe", "sae")
 
 
-def _expand_range(layers: Any) -> Any:
-    if not isinstance(layers, str):
-        return layers
-    if not (ends := re.fullmatch(r"(\d{1,4})\s*\.\.\s*(\d{1,4})", layers)) or int(ends[1]) > int(ends[2]):
-        raise ValueError("expected a rising range such as 5..20, or a list such as [5, 10]")
-    return list(range(int(ends[1]), int(ends[2]) + 1))
-
-
-class GridSpec(Spec):
-    kind: Literal["grid"] = "grid"
-    models: Several[str] | None = None
+class Study(StudySpec):
     datasets: Several[str] | None = None
+    concepts: Several[str] | None = None
     methods: Several[str] = Field(default=["mean_shift"])
-    targets: Several[str]
-    layers: Annotated[Several[StrictInt], BeforeValidator(_expand_range)]
-    alphas: Several[StrictFloat]
+    targets: Several[str] = Field(default=["text", "image", "both"])
+    layers: Layers | None = None
+    alphas: Alphas = Field(default={})
+    like: Several[str] | None = None
+    seeds: PositiveInt = 3
+    instructions: PositiveInt | None = None
     search: str = "exact"
 
 
-@dataclass(frozen=True)
-class Grid:
-    train: Stage
-    test: Stage  # only the baseline, until the choice is made
-
-    @property
-    def stages(self) -> tuple[Stage, Stage]:
-        return self.train, self.test
-
-    async def run(self, runner: Runner) -> None:
-        chosen = await runner.sweep(self.train)
-        runner.select(self.train, chosen)
-        await runner.sweep(replace(self.test, groups=[[cell] for cell in chosen]))
-
-
-def design(file: JobFile, name: str, spec: GridSpec, materials: Materials) -> list[Grid]:
-    place, job = ("studies", name), materials.spec
-    named: dict[str, tuple[str, list[str], Collection[str]]] = {
-        "models": ("model", spec.models or [], job.models),
-        "datasets": ("dataset", spec.datasets or [], job.datasets),
-        "methods": (METHODS.what, spec.methods, METHODS.entries),
-        "targets": (TARGETS.what, spec.targets, TARGETS.entries),
-        "search": (SEARCHES.what, [spec.search], SEARCHES.entries),
-    }
-    for key, (what, entries, known) in named.items():
-        for index, entry in enumerate(entries):
-            if entry not in known:
-                file.complain((*place, key, index), unknown(what, entry, known))
-    subjects = [s for s in materials.subjects.values() if s.name in (spec.models or job.models)]
-    datasets = [d for d in materials.datasets.values() if d.name in (spec.datasets or job.datasets)]
-    for subject in subjects:
-        depth = min(subject.setup.checkpoint.depth, subject.backbone.checkpoint.depth)
-        if outside := [layer for layer in spec.layers if not 0 <= layer < depth]:
-            message = f"layer {outside[0]} is out of range: {subject.name} can be steered at 0..{depth - 1}"
-            file.complain((*place, "layers", spec.layers.index(outside[0])), message)
+def design(brief: Brief, study: Study) -> Iterator[Selection]:
+    brief.known("alphas", "method", [*study.alphas], [*VECTOR_METHODS, EVERY_METHOD])
+    brief.known("targets", TARGETS.what, study.targets, TARGETS.entries)
+    brief.known("search", SEARCHES.what, [study.search], SEARCHES.entries)
+    methods = brief.known("methods", "method", study.methods, [*VECTOR_METHODS, "random", "prompt"])
+    listed = brief.concepts(study.concepts or [])
+    subjects, datasets = brief.subjects(study.models), brief.datasets(study.datasets)
+    for subject in subjects if study.layers else ():  # also when no dataset could be read
+        brief.steered_layers(subject, study.layers)
     for subject, dataset in product(subjects, datasets):
-        _check_fit(file, name, spec, subject, dataset)
-    return [] if file.problems else [_grid(name, spec, s, d, materials) for s, d in product(subjects, datasets)]
+        brief.check_images(subject, dataset.name, dataset.samples, "image" in study.targets and methods != ["prompt"])
+        concepts = listed or filter(None, [brief.materials.concept(dataset.spec.concept)])
+        groups = [g for c, method in product(concepts, methods) for g in _groups(brief, study, subject, c, method)]
+        train = replace(brief.stage(subject, dataset, "train"), groups=groups, search=study.search)
+        if len({cell.key for cell in train.cells}) < len(train.cells):
+            brief.complain("two of these concepts have the same sentences, or share an instruction", "concepts")
+        yield Selection([train, brief.stage(subject, dataset, "test")])
 
 
-def _check_fit(file: JobFile, name: str, spec: GridSpec, subject: Subject, dataset: Dataset) -> None:
-    for split in {"train", "test"} - {sample.split for sample in dataset.samples}:
-        file.complain(("datasets", dataset.name), f"no sample is in {split}; add rows, or a 'split' column")
-    needs = subject.setup.checkpoint.family.images
-    if needs == "never" and any(sample.pictures for sample in dataset.samples):
-        file.complain(("studies", name), f"{subject.name} reads only text, but {dataset.name} has images")
-    if bare := next((sample for sample in dataset.samples if not sample.pictures), None):
-        reason = f"sample {bare.id} of {dataset.name} has no image"
-        if needs == "always":
-            file.complain(("studies", name), f"{subject.name} needs an image, but {reason}")
-        elif "image" in spec.targets:
-            file.complain(("studies", name, "targets"), f"the target 'image' selects no token: {reason}")
+def _groups(brief: Brief, study: Study, subject: Subject, concept: Concept, method: str) -> Iterator[list[Cell]]:
+    if method == "prompt":
+        yield [Cell(subject.setup, Prompting(concept.name, text)) for text in _instructions(brief, study, concept)]
+        return
+    layers = brief.steered_layers(subject, study.layers)
+    if method == "random":
+        vectors = list(_controls(brief, study, subject, concept, layers))
+    else:
+        vectors = [(brief.recipes(subject, concept, method, layers), brief.alphas(subject, study.alphas, method))]
+    for (recipes, alphas), target in product(vectors, study.targets):
+        # Ties go to the weaker alpha, then to the lower layer.
+        points = sorted(product(recipes, alphas), key=lambda point: (abs(point[1]), *point))
+        yield [Cell(subject.setup, Steering(concept.name, recipes[n], target, n, alpha)) for n, alpha in points]
 
 
-def _grid(name: str, spec: GridSpec, subject: Subject, dataset: Dataset, materials: Materials) -> Grid:
-    sentences = materials.concepts[dataset.concept]
-    recipes = [Recipe(subject.backbone, sentences, method, materials.spec.seed) for method in spec.methods]
-    # Ties go to the weaker alpha, then to the lower layer.
-    points = sorted(product(spec.layers, spec.alphas), key=lambda point: (abs(point[1]), *point))
-    groups = [
-        [Cell(subject.setup, Steering(dataset.concept, recipe, target, layer, alpha)) for layer, alpha in points]
-        for recipe, target in product(recipes, spec.targets)
-    ]
-    train = Stage(name, subject, dataset.name, "train", dataset.split("train", subject), groups, spec.search)
-    return Grid(train, Stage(name, subject, dataset.name, "test", dataset.split("test", subject), []))
+def _controls(
+    brief: Brief, study: Study, subject: Subject, concept: Concept, layers: list[int]
+) -> Iterator[tuple[dict[int, Recipe], list[float]]]:
+    """For each seed, a random vector with the length and the alphas of each kind of real one."""
+    real = study.like or [method for method in study.methods if method in VECTOR_METHODS] or ["mean_shift"]
+    alphas: dict[str | None, list[float]] = {}
+    for method in brief.known("like", "method", real, VECTOR_METHODS):
+        alphas.setdefault(None if method in UNIT_LENGTH else method, []).extend(
+            brief.alphas(subject, study.alphas, method)
+        )
+    for like, seed in product(alphas, range(brief.materials.spec.seed, brief.materials.spec.seed + study.seeds)):
+        recipe = RandomRecipe(subject.backbone, concept.sentences, "random", seed, like)
+        yield dict.fromkeys(layers, recipe), list(dict.fromkeys(alphas[like]))
 
 
-KIND = Kind(GridSpec, design)
+def _instructions(brief: Brief, study: Study, concept: Concept) -> list[str]:
+    """All of them, or as many as the study asks for, evenly spread over the list."""
+    if not (size := len(concept.instructions)):
+        advice = "write some with `orchestrator instructions`, and name the file under the concept's 'instructions'"
+        brief.complain(f"the concept '{concept.name}' has no instructions: {advice}", "methods")
+    count = min(study.instructions or size, size)
+    return [concept.instructions[number * size // count] for number in range(count)]

@@ -8,6 +8,14 @@ from steering.errors import InputError
 from steering.rows import read_rows
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.csv"))}
+DEFINITIONS = {
+    "spatial_relationship": "where things are relative to one another: their position, direction or distance",
+    "counting": "how many things there are: numbers, counts and quantities",
+    "attribute": "a property of a thing, such as its colour, size, texture, age or taste",
+    "entity": "a concrete thing or being, such as an object, a person, an animal or a plant",
+    "red": "the colour red",
+    "blue": "the colour blue",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,24 @@ class Sentence:
     def spans(self) -> list[tuple[int, int]]:
         """Character offsets of every whole-word occurrence of the anchor, in any letter case."""
         return [m.span() for m in re.finditer(rf"(?<!\w){re.escape(self.anchor)}(?!\w)", self.text, re.IGNORECASE)]
+
+
+@dataclass(frozen=True)
+class Concept:
+    name: str
+    sentences: tuple[Sentence, ...]
+    definition: str | None = None  # for an LLM that judges SAE features
+    instructions: tuple[str, ...] = ()  # for the prompting baseline
+
+
+def built_in(name: str) -> Concept:
+    instructions = BUILT_IN[name].parent / "instructions" / f"{name}.csv"
+    listed = read_instructions(instructions) if instructions.exists() else ()
+    return Concept(name, read_concept(BUILT_IN[name]), DEFINITIONS[name], listed)
+
+
+def read_instructions(path: Path) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(row.text("instruction") for row in read_rows(path, ("instruction",))))
 
 
 def read_concept(path: Path) -> tuple[Sentence, ...]:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from steering.errors import AccessError
 from steering.pictures import Picture
 
-SPLITS = ("train", "test")
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,20 @@ class Settings:
     file: Path | None = None
     size: int = 200  # of a generated set
     seed: int = 0
+    repo: str | None = None  # where a benchmark is, if not at its usual place: a hub id, or a folder
+    revision: str | None = None
+    folder: Path = Path()  # to which `repo` is relative
+    limit: int | None = None  # No more items of each split will be used.
+    fetch: bool = True  # whether to download items
+
+
+@dataclass
+class NotFetched(Exception):
+    """A benchmark's items are not on this machine yet. This is what a plan can know of them."""
+
+    sizes: dict[str, int]  # by split
+    nbytes: int | None
+    refusal: AccessError | None = None
 
 
 @dataclass(frozen=True)
@@ -20,7 +35,7 @@ class Item:
     id: str
     pictures: tuple[Picture, ...]
     question: str
-    answer: str
+    answers: tuple[str, ...]  # one, unless the metric takes several references
     choices: tuple[str, ...]
     split: str
     where: str  # for messages

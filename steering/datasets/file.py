@@ -41,14 +41,27 @@ def read(settings: Settings) -> list[Item]:
             id=row.text("id") or str(number),
             pictures=pictures,
             question=row.text("question"),
-            answer=row.text("answer"),
+            answers=_answers(row),
             choices=_choices(row),
             split=_split(row, pictures, settings.seed),
             where=row.where,
         )
         if (first := items.setdefault(item.id, item)) is not item:
             raise row.error(f"the id '{item.id}' is also at {first.where}")
+    first_seen: dict[object, Item] = {}
+    for item in items.values():
+        if (twin := first_seen.setdefault((item.pictures, item.question, item.choices), item)).split != item.split:
+            raise InputError(f"{item.where}: this {item.split} sample is also in {twin.split}, at {twin.where}")
     return list(items.values())
+
+
+def _answers(row: Row) -> tuple[str, ...]:
+    answers = row.values["answer"]
+    if not isinstance(answers, list):
+        return (row.text("answer"),)
+    if not (texts := [Row(row.where, {"answer": answer}).text("answer") for answer in answers if answer is not None]):
+        raise row.error("the list of answers is empty")
+    return tuple(texts)
 
 
 def _image(row: Row, folder: Path) -> Path | bytes | None:

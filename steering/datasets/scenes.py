@@ -18,7 +18,7 @@ RELATIONS = (
     ("Is the {} above or below the {}?", ("above", "below")),
 )
 
-Scene = tuple[str, str, tuple[str, ...]]  # question, answer, choices
+Scene = tuple[str, tuple[str], tuple[str, ...]]  # question, answer, choices
 
 
 def counting(settings: Settings) -> list[Item]:
@@ -49,7 +49,7 @@ def _counting_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
     shape, number = rng.choice(list(SHAPES)), rng.randint(1, MOST_SHAPES)
     for x, y in rng.sample(list(product(range(32, SIDE, 64), repeat=2)), number):
         _draw(canvas, shape, rng.choice(list(COLOURS)), x + rng.randint(-6, 6), y + rng.randint(-6, 6), 22)
-    return f"How many {shape}s are in the image?", str(number), ()
+    return f"How many {shape}s are in the image?", (str(number),), ()
 
 
 def _spatial_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
@@ -60,4 +60,4 @@ def _spatial_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
         x, y = (across, along) if axis else (along, across)
         _draw(canvas, shape, colour, x, y, rng.randint(30, 42))
     question, choices = RELATIONS[axis]
-    return question.format(*map("{} {}".format, colours, shapes)), choices[side], choices
+    return question.format(*map("{} {}".format, colours, shapes)), (choices[side],), choices

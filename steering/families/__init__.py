@@ -22,6 +22,7 @@ class Family:
     settings: dict[str, Any] = field(default_factory=dict)
     # config, processor settings -> about how many tokens an image takes, for estimates
     image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
+    reply_lead: str = ""  # what the model writes before a reply's first word
     refusals: dict[str, str] = field(default_factory=dict)  # engine -> why it would give wrong answers
 
     @property

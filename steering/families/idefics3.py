@@ -24,4 +24,5 @@ FAMILY = Family(
     template=template,
     settings=IMAGE_SETTINGS | {"do_image_splitting": bool, "max_image_size": IMAGE_SETTINGS["size"]},
     image_tokens=image_tokens,
+    reply_lead=" ",
 )

@@ -14,4 +14,13 @@ class Activations:
 
     states: Floats  # [tokens, width]
     is_anchor: NDArray[np.bool_]  # [tokens]
-    sentences: int
+    sentence: NDArray[np.intp]  # [tokens]: which sentence each is from
+    tokens: list[str]
+
+    @property
+    def sentences(self) -> int:
+        return int(self.sentence[-1]) + 1
+
+
+def unit(vector: NDArray[np.floating]) -> Floats:
+    return np.asarray(vector / np.linalg.norm(vector), np.float32)

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
-from steering.methods import Activations, Floats
+from steering.methods import Activations, Floats, unit
 
 
 def direction(layer: Activations, seed: int) -> Floats:
@@ -13,5 +13,4 @@ def direction(layer: Activations, seed: int) -> Floats:
     points = pca.fit_transform(layer.states.astype(np.float64))
     # One common scale makes the penalty mean the same at every layer and in every model, and keeps all angles.
     probe = LogisticRegression(max_iter=1000, random_state=seed).fit(points / points.std(), layer.is_anchor)
-    normal = probe.coef_[0] @ pca.components_
-    return np.asarray(normal / np.linalg.norm(normal), np.float32)
+    return unit(probe.coef_[0] @ pca.components_)

@@ -1,8 +1,9 @@
 """Metrics: read a reply as a person would, and compare it with the gold answer."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Protocol
 
 from steering.identity import key
 from steering.registry import METRICS
@@ -10,11 +11,28 @@ from steering.registry import METRICS
 Reader = Callable[[str, tuple[str, ...]], Hashable | None]  # text, choices -> what it says, or None if unclear
 
 
+class Corpus(Protocol):
+    """What a metric learns from the gold answers of a whole split."""
+
+    @property
+    def key(self) -> int: ...
+
+
+def whole(text: str, choices: tuple[str, ...]) -> str | None:
+    return text.strip() or None
+
+
 @dataclass(frozen=True)
 class Metric:
     version: int  # Raising it rescores stored replies, with no model.
-    read: Reader
+    read: Reader = whole
     read_gold: Reader | None = None  # if stricter
+    read_strictly: Reader | None = None  # under `parse: strict`
+    # What a reply says, and its rubric -> the score. Without it there is one gold answer, which a reply must equal.
+    score: Callable[[Any, "Rubric"], float] | None = None
+    fewest_golds: int = 1
+    best: float = 1.0  # No score is higher.
+    survey: Callable[[Sequence[tuple[str, ...]]], Corpus] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,8 +40,10 @@ class Rubric:
     """All that decides the score of a reply."""
 
     metric_name: str
-    gold: str
-    choices: tuple[str, ...]
+    golds: tuple[str, ...]
+    choices: tuple[str, ...] = ()
+    strict: bool = False
+    corpus: Corpus | None = None
 
     @cached_property
     def metric(self) -> Metric:
@@ -31,14 +51,20 @@ class Rubric:
         return metric
 
     @cached_property
+    def read(self) -> Reader:
+        return (self.strict and self.metric.read_strictly) or self.metric.read
+
+    @cached_property
     def key(self) -> int:
-        return key("rubric", self.metric_name, self.metric.version, self.gold, self.choices)
+        metric = self.metric_name, self.metric.version, self.read is not self.metric.read
+        return key("rubric", metric, self.golds, self.choices, self.corpus and self.corpus.key)
 
     @cached_property
     def expected(self) -> Hashable | None:
-        return (self.metric.read_gold or self.metric.read)(self.gold, self.choices)
+        return (self.metric.read_gold or self.metric.read)(self.golds[0], self.choices)
 
     def grade(self, reply: str) -> tuple[str, float]:
         """Return the outcome and the score."""
-        said = self.metric.read(reply, self.choices)
-        return ("unparsed", 0.0) if said is None else ("ok", float(said == self.expected))
+        if (said := self.read(reply, self.choices)) is None:
+            return "unparsed", 0.0
+        return "ok", self.metric.score(said, self) if self.metric.score else float(said == self.expected)

@@ -3,7 +3,7 @@
 import re
 from string import ascii_uppercase
 
-from steering.metrics import Metric, exact
+from steering.metrics import Metric, exact, strict
 from steering.metrics.number import in_digits
 
 LEAD_IN = re.compile(
@@ -46,7 +46,7 @@ def read(text: str, choices: tuple[str, ...]) -> int | None:
     """Return the option's index. A reply that names two options, or denies one, is unclear."""
     options = [_plain(choice) for choice in choices]
     body = LEAD_IN.sub("", text.replace("*", "").strip())
-    for whole in (_plain(text), _plain(body)):
+    for whole in (_plain(text), _plain(body), strict.TRUTH.get(_plain(body))):
         if whole and whole in options:
             return options.index(whole)
     if LETTER_LIST.match(body):
@@ -74,4 +74,4 @@ def _named(text: str, options: list[str]) -> set[int]:
     return named
 
 
-METRIC = Metric(1, read)
+METRIC = Metric(2, read, read_strictly=strict.option)

@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from steering.metrics import Metric
+from steering.metrics import Metric, strict
 
 SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
     seventeen eighteen nineteen""".split()  # noqa: SIM905
@@ -63,4 +63,4 @@ def read_gold(text: str, choices: tuple[str, ...]) -> Decimal | None:
     return Decimal(text.replace(",", "")) if GOLD.fullmatch(text) else None
 
 
-METRIC = Metric(1, read, read_gold)
+METRIC = Metric(1, read, read_gold, strict.count)

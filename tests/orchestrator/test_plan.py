@@ -25,7 +25,7 @@ CPU = Hardware({"cpu": False})
         ("questions.jsonl", "lost.jsonl", 11, "lost.jsonl: No such file"),
         ("quantity.csv", "lost.csv", 8, "lost.csv: No such file"),
         ("path: /", "path: /lost/", 4, "there is no folder"),
-        ("0..2", "0..4", 20, "layer 4 is out of range: tiny can be steered at 0..3"),
+        ("0..2", "0..4", 20, "layer 4 is out of range: tiny has 0..3 here"),
         ("0..2", "\n      - 1\n      - -1", 22, "layer -1 is out of range"),
         ("0..2", "0-2", 20, "such as 5..20"),
         ("[1.0, 8.0]", "[1.0, .nan]", 21, "finite"),
@@ -94,7 +94,7 @@ def test_yaml_words_stay_words_and_numbers_stay_numbers(project):
     project.edit("job.yaml", "[1.0, 8.0]", "[1e-5, 2, 2.0]")
     train = make_plan(project.job, CPU).stages[0]
     assert train.dataset == "no"
-    assert [cell.steering.alpha for cell in train.groups[0]] == [1e-5] * 3 + [2.0] * 3
+    assert [cell.change.alpha for cell in train.groups[0]] == [1e-5] * 3 + [2.0] * 3
 
 
 def keys(project, hardware=CPU):

@@ -27,7 +27,7 @@ def run(stage, writer, reply, workers=1):
     while running := [*running, *scheduler.next_units()]:
         ended.append(unit := running.pop(0))
         for key, rows in unit.work.items():
-            gold = stage.samples[sweep.columns[key][0]].rubric.gold
+            gold = stage.samples[sweep.columns[key][0]].rubric.golds[0]
             sweep.record(key, rows, tabulate([[reply(row, gold) for row in rows]]))
         scheduler.finish(unit, seconds=1.0)
     return sweep, ended

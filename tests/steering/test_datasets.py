@@ -12,7 +12,7 @@ from scipy import ndimage
 from steering import pictures
 from steering.datasets import Settings, file, scenes
 from steering.errors import InputError, SampleError
-from steering.samples import pose
+from steering.samples import Task
 from tests import tiny
 
 CLEAN = 'id,image,question,answer,choices,split\n1,a.png,"Red, or not?",3,3|4,train\n2,b.png,Où?,no,yes|no,test\n'
@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
 
 
 def test_all_three_formats_read_alike(read, tmp_path):
-    assert [(item.id, item.answer, item.choices) for item in read(CLEAN)][1] == ("2", "no", ("yes", "no"))
+    assert [(item.id, item.answers[0], item.choices) for item in read(CLEAN)][1] == ("2", "no", ("yes", "no"))
     assert contents(read("\n".join(map(json.dumps, RECORDS)), "q.jsonl")) == contents(read(CLEAN))
     embedded = RECORDS[1] | {"image": {"bytes": (tmp_path / "b.png").read_bytes(), "path": None}}
     pq.write_table(pa.Table.from_pylist([embedded]), buffer := io.BytesIO())
@@ -100,12 +100,12 @@ def test_questions_about_one_image_stay_on_one_side(read):
 
 def test_a_sample_in_both_splits_is_refused(read):
     with pytest.raises(InputError, match="csv:3: this test sample is also in train"):
-        pose(read("question,answer,split\nWhy?,1,train\nWhy?,1,test\n"), "number", "", False, 4)
+        Task("number", "", False).pose(read("question,answer,split\nWhy?,1,train\nWhy?,1,test\n"))
 
 
 def test_the_question_goes_as_written_unless_asked(read):
-    assert pose(read(CLEAN), "choice", "", False, 4)[1].prompt == "Où?"
-    assert pose(read(CLEAN), "choice", "Pick.", True, 4)[1].prompt == "Pick. Où?\n(A) yes\n(B) no"
+    assert Task("choice", "", False).pose(read(CLEAN))[1].prompt == "Où?"
+    assert Task("choice", "Pick.", True).pose(read(CLEAN))[1].prompt == "Pick. Où?\n(A) yes\n(B) no"
 
 
 @pytest.mark.parametrize("generate", [scenes.counting, scenes.spatial])
@@ -116,18 +116,18 @@ def test_scenes_follow_their_seed(generate):
 def test_counting_scenes_show_their_answer():
     for item in scenes.counting(Settings(size=60)):
         ink = (np.asarray(pictures.decode(item.pictures[0].read())) < 255).any(axis=2)
-        assert ndimage.label(ink)[1] == int(item.answer)
+        assert ndimage.label(ink)[1] == int(item.answers[0])
 
 
 def test_spatial_scenes_show_their_answer():
     items = scenes.spatial(Settings(size=60))
-    assert {item.answer for item in items} == {"left", "right", "above", "below"}
+    assert {item.answers[0] for item in items} == {"left", "right", "above", "below"}
     for item in items:
         pixels = np.asarray(pictures.decode(item.pictures[0].read()))
         colours = [bytes.fromhex(scenes.COLOURS[w][1:]) for w in item.question.split() if w in scenes.COLOURS]
         first, second = (np.argwhere((pixels == list(colour)).all(axis=2)).mean(axis=0) for colour in colours)
         dy, dx = first - second
-        assert {"left": -dx, "right": dx, "above": -dy, "below": dy}[item.answer] > 60
+        assert {"left": -dx, "right": dx, "above": -dy, "below": dy}[item.answers[0]] > 60
 
 
 def test_images_are_decoded_as_a_viewer_shows_them():

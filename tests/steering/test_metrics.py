@@ -110,20 +110,20 @@ def test_options_in_the_middle_of_a_sentence_are_not_guessed_at():
 
 @pytest.mark.parametrize(("gold", "value"), [("3.0E+00", 3), ("Twelve", 12), ("#DIV/0!", None), ("2,5", None)])
 def test_a_gold_number_is_a_number_and_nothing_else(gold, value):
-    assert Rubric("number", gold, ()).expected == value
+    assert Rubric("number", (gold,), ()).expected == value
 
 
 @pytest.mark.parametrize(
     ("rubric", "reply", "grade"),
     [
-        (Rubric("exact", "Yes", ()), "  yes! ", ("ok", 1)),
-        (Rubric("exact", "Yes", ()), "yes it is", ("ok", 0)),
-        (Rubric("exact", "Yes", ()), " . ", ("unparsed", 0)),
-        (Rubric("number", "3.0", ()), "Three", ("ok", 1)),
-        (Rubric("number", "0", ()), "", ("unparsed", 0)),
-        (Rubric("choice", "(B)", SIDES), "right", ("ok", 1)),
-        (Rubric("choice", "right", SIDES), "A.", ("ok", 0)),
-        (Rubric("choice", "A", SIDES), "", ("unparsed", 0)),
+        (Rubric("exact", ("Yes",), ()), "  yes! ", ("ok", 1)),
+        (Rubric("exact", ("Yes",), ()), "yes it is", ("ok", 0)),
+        (Rubric("exact", ("Yes",), ()), " . ", ("unparsed", 0)),
+        (Rubric("number", ("3.0",), ()), "Three", ("ok", 1)),
+        (Rubric("number", ("0",), ()), "", ("unparsed", 0)),
+        (Rubric("choice", ("(B)",), SIDES), "right", ("ok", 1)),
+        (Rubric("choice", ("right",), SIDES), "A.", ("ok", 0)),
+        (Rubric("choice", ("A",), SIDES), "", ("unparsed", 0)),
     ],
 )
 def test_grades(rubric, reply, grade):
@@ -136,5 +136,5 @@ FRAGMENTS = [*"-.,()AB19 \n", "one ", "hundred ", "thousand ", "a ", "answer ", 
 @settings(max_examples=500, derandomize=True)
 @given(st.text() | st.lists(st.sampled_from(FRAGMENTS)).map("".join))
 def test_any_reply_gets_a_grade(reply):
-    for rubric in (Rubric("exact", "a", ()), Rubric("number", "1", ()), Rubric("choice", "A", SIDES)):
+    for rubric in (Rubric("exact", ("a",), ()), Rubric("number", ("1",), ()), Rubric("choice", ("A",), SIDES)):
         assert rubric.grade(reply) in [("ok", 1), ("ok", 0), ("unparsed", 0)]

@@ -53,10 +53,14 @@ def test_the_probe_points_at_the_anchors_within_half_as_many_components_as_sente
     rng = np.random.default_rng(0)
     planted, is_anchor = np.eye(64)[5], np.arange(140) < 20
     states = (rng.normal(size=(140, 64)) + 6 * np.outer(is_anchor, planted) + 50).astype(np.float32)
-    direction = probe.direction(Activations(states, is_anchor, 20), 0)
+    direction = probe.direction(Activations(states, is_anchor, np.arange(len(states)) * 20 // len(states), []), 0)
 
     assert np.linalg.norm(direction) == pytest.approx(1)
     assert direction @ planted > 0.85
     components = np.linalg.svd(states - states.mean(0))[2][:10]
     assert np.linalg.norm(components @ direction) == pytest.approx(1, abs=1e-4)
-    np.testing.assert_allclose(probe.direction(Activations(states * 100, is_anchor, 20), 0), direction, atol=1e-4)
+    np.testing.assert_allclose(
+        probe.direction(Activations(states * 100, is_anchor, np.arange(len(states)) * 20 // len(states), []), 0),
+        direction,
+        atol=1e-4,
+    )

@@ -1,29 +1,54 @@
 """Statistics against SciPy, and the tables that show them."""
 
 from datetime import datetime
+from statistics import fmean
 
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, sem
 
 import warehouse
 from warehouse import tables
 from warehouse.writer import writing
 
 
-def store(root, fixed, broken, unchanged, unanswered=0, name="m"):
-    pairs = [(0, 1)] * fixed + [(1, 0)] * broken + [(1, 1)] * unchanged
+def store(root, fixed, broken, unchanged, unanswered=0, name="m", graded=()):
+    pairs = [(0, 1)] * fixed + [(1, 0)] * broken + [(1, 1)] * unchanged + list(graded)
     place, when = {"manifest": 1, "study": "s", "model": name, "dataset": "d"}, datetime(2027, 1, 1)
     run = place | {"params": "{}", "engine": "fork", "dtype": "float32", "search": "full"}
     steered = {"cell": 1, "split": "train", "method": "probe", "target": "text", "layer": 3, "alpha": 0.5}
-    sample = place | {"split": "test", "rubric": 0, "images": [], "question": "?", "gold": "1", "choices": []}
+    sample = place | {
+        "split": "test",
+        "rubric": 0,
+        "images": [],
+        "question": "?",
+        "golds": ["1"],
+        "choices": [],
+        "watched": [],
+    }
     with writing(root) as writer:
         writer.add_rows("cells", [run | {"cell": 0, "split": "test", "method": "baseline"}, run | steered])
         samples = range(len(pairs) + unanswered)
         writer.add_rows("samples", [sample | {"sample": str(n), "input": n, "metric": "exact"} for n in samples])
         scores = ({"cell": c, "input": n, "score": s} for n, pair in enumerate(pairs) for c, s in enumerate(pair))
         writer.add_rows("scores", [score | {"rubric": 0, "outcome": "ok"} for score in scores])
-        writer.add_rows("selections", [place | {"cell": 1, "selected_on": "train", "chosen_at": when}])
-        writer.add_rows("manifests", [{"manifest": 1, "job": "j", "digest": 0, "submitted_at": when, "resolved": "{}"}])
+        writer.add_rows(
+            "selections",
+            [run | steered | {"split": "test", "selected_on": "train", "tuned_on": "d", "chosen_at": when}],
+        )
+        writer.add_rows(
+            "manifests",
+            [
+                {
+                    "manifest": 1,
+                    "job": "j",
+                    "digest": 0,
+                    "submitted_at": when,
+                    "resolved": "{}",
+                    "studies": ["s"],
+                    "is_whole": True,
+                }
+            ],
+        )
     return warehouse.open(root)
 
 
@@ -59,3 +84,17 @@ def test_an_unfinished_test_shows_as_missing(tmp_path):
 def test_names_stay_text_in_markdown(tmp_path):
     with store(tmp_path, 1, 0, 1, name="<b>|[x](y)") as connection:
         assert r"\<b\>\|\[x\](y)" in tables.markdown("j", tables.results(connection, "j"))
+
+
+def test_graded_scores_get_their_mean_gain_and_a_normal_interval(tmp_path):
+    pairs = [(0.3, 0.6)] * 9 + [(0.9, 0.6), (2.5, 2.5)]
+    with store(tmp_path, 0, 0, 0, graded=pairs) as connection:
+        [row] = connection.sql("SELECT gain, ci_high, p_value FROM results").fetchall()
+    gains = [100 * (after - before) for before, after in pairs]
+    p = binomtest(9, 10, alternative="greater").pvalue
+    assert row == pytest.approx((fmean(gains), fmean(gains) + 1.959964 * sem(gains), p))
+
+
+def test_a_graded_loss_never_gets_a_star(tmp_path):
+    with store(tmp_path, 0, 0, 0, graded=[(0.5, 0.51)] * 20 + [(1, 0)]) as connection:
+        assert connection.sql("SELECT gain < 0, p_value FROM results").fetchall() == [(True, 1)]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tests import tiny
-from workers.engine import Request, Steer
+from workers.edits import Steer
+from workers.engine import Request
 
 DIRECTIONS = np.random.default_rng(0).normal(size=(tiny.DEPTH, tiny.WIDTH)).astype(np.float32)
 QUESTIONS = ["Why?", "How many small red squares lie to the left of the circle?", "Is it above or below?"]

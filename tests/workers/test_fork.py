@@ -9,8 +9,9 @@ import torch
 
 from tests import tiny
 from tests.workers.grid import requests, texts
-from workers.engine import NOT_FINITE, Request, Setup, Steer
-from workers.fork import attention
+from workers.edits import Steer
+from workers.engine import NOT_FINITE, Request, Setup
+from workers.fork import attention, cells
 from workers.fork import engine as fork
 from workers.fork.engine import ForkEngine
 from workers.fork.memory import Budget
@@ -47,7 +48,7 @@ def test_replies_equal_the_reference(load, expected, family, fixed):
 @every_family
 @pytest.mark.parametrize("longest_draft", [0, 20])
 def test_a_draft_changes_no_reply(load, expected, family, longest_draft, monkeypatch):
-    monkeypatch.setattr(fork, "LONGEST_DRAFT", longest_draft)
+    monkeypatch.setattr(cells, "LONGEST_DRAFT", longest_draft)
     assert texts(load(ForkEngine, family).answer(requests(family))) == expected(family)
 
 
@@ -71,20 +72,20 @@ def test_the_attention_that_gpus_use_changes_no_reply(load, expected, family, mo
 @every_family
 def test_revisits_reuse_the_vision_output_and_change_no_reply(load, expected, family, monkeypatch):
     engine = load(ForkEngine, family)
-    visits = [engine.answer([replace(r, steers=r.steers[1:20]) for r in requests(family)])]
+    visits = [engine.answer([replace(r, edits=r.edits[1:20]) for r in requests(family)])]
     monkeypatch.delattr(fork, "record")
     for part in (slice(0, 1), slice(20, None)):
-        visits.append(engine.answer([replace(r, steers=r.steers[part]) for r in requests(family)]))
+        visits.append(engine.answer([replace(r, edits=r.edits[part]) for r in requests(family)]))
     assert texts([b + a + c for a, b, c in zip(*visits, strict=True)]) == expected(family)
 
 
 def test_running_out_of_memory_shrinks_the_batch(load, expected, monkeypatch):
-    def branch(*arguments, real=fork.branch):
+    def branch(*arguments, real=cells.branch):
         if len(arguments[4]) > 3:
             raise torch.OutOfMemoryError
         return real(*arguments)
 
-    monkeypatch.setattr(fork, "branch", branch)
+    monkeypatch.setattr(cells, "branch", branch)
     assert texts(load(ForkEngine, "paligemma").answer(requests("paligemma"))) == expected("paligemma")
 
 
@@ -138,13 +139,13 @@ def test_fixed_replies_do_not_depend_on_their_company_in_bfloat16(load, family):
     together = texts(load(ForkEngine, family, "bfloat16").answer(batch))
     engine = load(ForkEngine, family, "bfloat16")
     engine.answer(requests(family))
-    apart = [[engine.answer([replace(r, steers=[steer])])[0][0] for steer in r.steers] for r in batch]
+    apart = [[engine.answer([replace(r, edits=[steer])])[0][0] for steer in r.edits] for r in batch]
     assert texts(apart) == together
 
 
 @every_family
 def test_the_baseline_margin_equals_the_reference(load, family):
-    request = replace(requests(family)[0], steers=[None])
+    request = replace(requests(family)[0], edits=[None])
     [[ours]], [[theirs]] = (load(engine, family).answer([request]) for engine in (ForkEngine, ReferenceEngine))
     assert ours.margin == pytest.approx(theirs.margin, abs=1e-3)
 
@@ -152,14 +153,14 @@ def test_the_baseline_margin_equals_the_reference(load, family):
 @pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])
 def test_what_cannot_be_answered_fails_alone(load, expected, engine):
     good = requests("idefics3")[0]
-    steer, overflow = good.steers[3], Steer(np.full(tiny.WIDTH, np.inf, np.float32), 0, 1.0, "both")
+    steer, overflow = good.edits[3], Steer(np.full(tiny.WIDTH, np.inf, np.float32), 0, 1.0, "both")
     corrupt, too_long, placeholder, imageless, mixed = load(engine, "idefics3").answer(
         [
             Request(10, (b"not a picture",), "Why?", 4, [None, steer]),
             Request(11, good.images, "Why? " * 300, 4, [steer]),
             Request(12, good.images, "Why <image>?", 4, [steer]),
             Request(13, (), "Why?", 4, [replace(steer, target="image"), steer]),
-            replace(good, steers=[overflow, steer]),
+            replace(good, edits=[overflow, steer]),
         ]
     )
     assert all("corrupt" in reply.error for reply in corrupt)

@@ -17,7 +17,8 @@ from steering.errors import InputError
 from tests import smol, tiny
 from tests.project import Project
 from tests.workers.grid import requests, texts
-from workers.engine import NOT_FINITE, Request, Setup, Steer
+from workers.edits import Steer
+from workers.engine import NOT_FINITE, Request, Setup
 from workers.reference import ReferenceEngine
 from workers.vllm.engine import VllmEngine
 
@@ -58,7 +59,7 @@ def test_the_second_model_runner_which_gpus_use(checkpoint, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("triton_on_cpu")), prepend=os.pathsep)
     options = CRAMPED | {"kernel_config": {"enable_jit_warmup": False}}
-    batch = [replace(request, steers=request.steers[2:5], max_new_tokens=3) for request in requests("llama")[:2]]
+    batch = [replace(request, edits=request.edits[2:5], max_new_tokens=3) for request in requests("llama")[:2]]
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # vLLM looks for Triton once, when it is imported.
         fresh.submit(assert_equal_replies, setup(checkpoint("llama"), **options), batch).result()
 

@@ -14,6 +14,6 @@ CREATE TABLE stored.cells (
     params VARCHAR NOT NULL,
     engine VARCHAR NOT NULL,
     dtype VARCHAR NOT NULL,
-    vector VARCHAR,  -- the file under vectors/
+    vector VARCHAR,  -- the file under vectors/, or the folder under adapters/
     search VARCHAR NOT NULL
 );

@@ -7,5 +7,6 @@ CREATE TABLE stored.progress (
     answered BIGINT NOT NULL,
     failed BIGINT NOT NULL,
     remaining BIGINT NOT NULL,  -- at most
-    rate DOUBLE  -- answers a second, lately
+    rate DOUBLE,  -- answers a second, lately
+    model_loads INTEGER NOT NULL  -- by all workers together
 );

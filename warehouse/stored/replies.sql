@@ -3,5 +3,6 @@ CREATE TABLE stored.replies (
     cell BIGINT NOT NULL,
     input BIGINT NOT NULL,
     reply VARCHAR NOT NULL,
-    margin FLOAT  -- for the baseline: how far its first token led the runner-up, in logits
+    margin FLOAT,  -- for the baseline: how far its first token led the runner-up, in logits
+    probabilities FLOAT[]  -- of the sample's watched words
 );

@@ -9,7 +9,8 @@ CREATE TABLE stored.samples (
     rubric BIGINT NOT NULL,  -- the key of the metric's version, the gold answer and the choices
     images VARCHAR[] NOT NULL,  -- SHA-256 of each
     question VARCHAR NOT NULL,
-    gold VARCHAR NOT NULL,
+    golds VARCHAR[] NOT NULL,
     choices VARCHAR[] NOT NULL,
-    metric VARCHAR NOT NULL
+    metric VARCHAR NOT NULL,
+    watched VARCHAR[] NOT NULL
 );

@@ -1,4 +1,4 @@
--- Each job's latest manifest, which the other views follow.
+-- Each job's latest manifest.
 CREATE OR REPLACE VIEW jobs AS
 SELECT job, manifest, digest, submitted_at, resolved::JSON AS resolved
 FROM stored.manifests

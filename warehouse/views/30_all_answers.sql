@@ -14,7 +14,7 @@ WITH attempts AS (
 SELECT
     job, study, model, dataset, split, sample,
     cell_id, concept, method, target, layer, alpha, params, engine, dtype,
-    reply, outcome, score, error, question, gold, images,
+    reply, outcome, score, error, question, golds[1] AS gold, golds, images,
     submitted_at, is_current
 FROM attempts
 JOIN requests USING (manifest, model, dataset, split, cell);

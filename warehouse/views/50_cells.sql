@@ -1,7 +1,7 @@
 -- One row for each cell and split. A cell that has not answered every sample has no score.
 CREATE OR REPLACE VIEW cells AS
 WITH samples AS (
-    SELECT * FROM stored.samples SEMI JOIN jobs USING (manifest)
+    SELECT * FROM stored.samples SEMI JOIN studies USING (manifest)
 ),
 
 sizes AS (

@@ -27,7 +27,10 @@ tallies AS (
         CASE WHEN count(score) = size THEN 100 * avg(score) END AS score,
         CASE WHEN count(baseline) = size THEN 100 * avg(baseline) END AS baseline,
         CASE WHEN n = size THEN count(*) FILTER (score > baseline) END AS fixed,
-        CASE WHEN n = size THEN count(*) FILTER (score < baseline) END AS broken
+        CASE WHEN n = size THEN count(*) FILTER (score < baseline) END AS broken,
+        bool_and(score IN (0, 1) AND baseline IN (0, 1)) AS is_binary,
+        avg(score - baseline) AS difference,
+        stddev_samp(score - baseline) / sqrt(n) AS standard_error
     FROM pairs
     GROUP BY manifest, study, model, dataset, cell
 ),
@@ -36,25 +39,28 @@ tests AS (
     SELECT
         *,
         fixed + broken AS changed,
-        -- Exact McNemar: the chance of at least this many fixes, if each change were a coin toss.
+        -- The exact sign test, which for right and wrong is McNemar's: the chance of at least this many fixes, if
+        -- each change were a coin toss.
         list_sum([
             exp(lgamma(changed + 1) - lgamma(k + 1) - lgamma(changed - k + 1) - changed * ln(2))
             FOR k IN generate_series(fixed, changed)
         ]) AS tail,
         -- Agresti and Min's interval for a difference of paired proportions.
-        (fixed - broken) / (n + 2) AS centre,
-        1.959964 * sqrt(changed + 1 - (fixed - broken) ^ 2 / (n + 2)) / (n + 2) AS half_width
+        -- Graded scores get the normal interval of the mean difference.
+        if(is_binary, (fixed - broken) / (n + 2), difference) AS centre,
+        1.959964 * if(is_binary, sqrt(changed + 1 - (fixed - broken) ^ 2 / (n + 2)) / (n + 2), standard_error) AS half_width
     FROM tallies
 )
 
 SELECT
     job, study, model, dataset, split,
     cell_id, concept, method, target, layer, alpha, params, engine, dtype,
-    selected_on, search, n, score, baseline,
-    100 * (fixed - broken) / n AS gain,
-    CASE WHEN n = size THEN 100 * greatest(centre - half_width, -1) END AS ci_low,
-    CASE WHEN n = size THEN 100 * least(centre + half_width, 1) END AS ci_high,
-    CASE WHEN n = size THEN least(tail, 1) END AS p_value,
+    selected_on, tuned_on, search, n, score, baseline,
+    CASE WHEN n = size THEN 100 * difference END AS gain,
+    CASE WHEN n = size THEN 100 * if(is_binary, greatest(centre - half_width, -1), centre - half_width) END AS ci_low,
+    CASE WHEN n = size THEN 100 * if(is_binary, least(centre + half_width, 1), centre + half_width) END AS ci_high,
+    -- Many small gains and a few large losses are no improvement.
+    CASE WHEN n = size THEN if(is_binary OR difference > 0, least(tail, 1), 1) END AS p_value,
     fixed, broken, size
 FROM tested
 JOIN tests USING (manifest, study, model, dataset, cell);

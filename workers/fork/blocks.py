@@ -103,6 +103,9 @@ class Decoder:
         self.softcap: float | None = getattr(stack.config, "final_logit_softcapping", None)
         self.end_ids = frozenset(model.codec.end_ids)
 
+    def projection(self, layer: int, name: str) -> nn.Module:
+        return {"q_proj": self.blocks[layer].query, "v_proj": self.blocks[layer].key_value}[name]
+
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.network.lm_head(self.norm(hidden))
         return logits if self.softcap is None else torch.tanh(logits / self.softcap) * self.softcap

@@ -61,7 +61,7 @@ def tune(network: Any) -> None:
 
 @cache
 def _spare_page_faults() -> None:
-    """By default glibc hands large blocks back to the kernel, and each big tensor is paged in afresh, 4 KB at a time."""
+    """By default glibc hands large blocks back to the kernel, and each big tensor is paged in afresh."""
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_MAX, 0)
     libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

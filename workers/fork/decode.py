@@ -24,12 +24,15 @@ class Branch:
     trunk: Trunk
     own: Tensor  # keys and values where they differ from the trunk's: [last blocks, 2, heads, last positions, head_dim]
     reply: list[int]  # holds the first token; decoding appends the rest
+    blind: bool  # to the image, in the blocks of `own`
 
     @classmethod
-    def cut(cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, reply: list[int]) -> "Branch":
+    def cut(
+        cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, reply: list[int], blind: bool
+    ) -> "Branch":
         """Take one row out of a batch that read the prompt from position `start`."""
         parts = [part[row, :, : len(trunk.layout) - start] for cache in caches for part in cache if row < len(part)]
-        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), reply)
+        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), reply, blind)
 
     @property
     def width(self) -> int:
@@ -147,13 +150,27 @@ class _Batch:
         latest = [[max(branch.reply[-1], 0)] for branch in self.branches]
         hidden = self.decoder.embed(torch.tensor(latest, device=self.sample.device))
         frames = {kind: self._frame(kind) for kind in self.trunks[0].layout.frames}
+        unseen = self._unseen()
         for index, block in enumerate(self.decoder.blocks):
             cos, sin, bias = frames[block.kind]
+            if unseen is not None:
+                forked = self.own[index].shape[1]
+                bias = torch.cat([bias[:forked].masked_fill(unseen[:forked], -torch.inf), bias[forked:]])
             queries, keys, values = block.open(hidden, cos, sin)
             self.generated[index][:, :, :, self.steps : self.steps + 1] = torch.stack([keys, values])
             hidden = block.close(hidden, self._attend(index, block, queries, bias))
         self.steps += 1
         return greedy(self.decoder.logits(hidden[:, 0])).tolist()
+
+    def _unseen(self) -> Tensor | None:
+        """The image's columns, for the branches that are blind to it."""
+        if not any(branch.blind for branch in self.branches):
+            return None
+        unseen = torch.zeros(len(self.branches), self.length + self.generated[0].shape[3], dtype=torch.bool)
+        for row, branch in enumerate(self.branches):
+            is_image = torch.from_numpy(branch.trunk.layout.tokens.is_image)
+            unseen[row, self.length - len(is_image) : self.length] = is_image & branch.blind
+        return unseen[:, None, None].to(self.sample.device)
 
     def _frame(self, kind: str) -> tuple[Tensor, Tensor, Tensor]:
         """Each branch's angles and mask at this step."""

@@ -1,6 +1,6 @@
 """What a model feeds its blocks for one prompt, recorded from its own forward pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -39,6 +39,13 @@ class Layout:
         looks_ahead = any(frame.visible[:first_steered, first_steered:].any() for frame in self.frames.values())
         return 0 if looks_ahead else first_steered
 
+    def blinded(self) -> "Layout":
+        """Hide the image from every other position. Nothing then reads the image's own states, so they may be any."""
+        is_image = torch.from_numpy(self.tokens.select("image")).to(self.embeddings.device)
+        is_image = pad(is_image, (0, self.max_new_tokens))
+        hidden = is_image & ~is_image[:, None]
+        return replace(self, frames={kind: replace(f, visible=f.visible & ~hidden) for kind, f in self.frames.items()})
+
 
 def block_kinds(stack: Any) -> list[str]:
     return getattr(stack.config, "layer_types", None) or ["full_attention"] * len(stack.layers)
@@ -62,10 +69,7 @@ class _Recorder(nn.Module):
 
 def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
     """Run all of the model but its blocks, on the prompt and a placeholder reply."""
-    inputs = model.to_device(prompt.inputs)
-    for name, filler in {"input_ids": model.codec.end_ids[0], "attention_mask": 1, "token_type_ids": 1}.items():
-        if name in inputs:
-            inputs[name] = pad(inputs[name], (0, max_new_tokens), value=filler)
+    inputs = model.to_device(prompt.followed_by(model.codec.end_ids[:1] * max_new_tokens))
     stack = model.stack
     blocks, recorders = stack.layers, [_Recorder() for _ in stack.layers]
     stack.layers = nn.ModuleList(recorders)
@@ -77,3 +81,11 @@ def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
         kind: recorder.frame() for kind, recorder in dict(zip(block_kinds(stack), recorders, strict=True)).items()
     }
     return Layout(recorders[0].hidden[0, : len(prompt)], frames, prompt.tokens, max_new_tokens)
+
+
+def reworded(model: Model, layout: Layout, prompt: Prompt) -> Layout:
+    """Lay out another prompt about the same images, without the vision tower."""
+    other = record(model, prompt.without_pixels(), layout.max_new_tokens)
+    here, there = (torch.from_numpy(each.tokens.is_image) for each in (other, layout))
+    other.embeddings[here] = layout.embeddings[there]
+    return other

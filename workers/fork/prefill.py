@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workers.engine import Steer
+from workers.edits import ModelEdit, Steer
 from workers.fork.attention import Mask, attend
 from workers.fork.blocks import Block, Decoder, Kernels
 from workers.fork.layout import Layout
@@ -71,15 +71,23 @@ class Trunk:
 
     def with_draft(self, decoder: Decoder, draft: Sequence[int]) -> "Trunk":
         hidden = decoder.embed(torch.tensor([draft], device=self.inputs[0].device))
-        inputs, caches = _unsteered(decoder, Span(self.layout, len(self), len(self) + len(draft)), hidden, self)
-        return Trunk(
-            self.layout,
-            [torch.cat(pair, dim=1) for pair in zip(self.inputs, inputs, strict=True)],
-            [
-                (torch.cat([old[0], new[0]], dim=2), torch.cat([old[1], new[1]], dim=2))
-                for old, new in zip(self.caches, caches, strict=True)
-            ],
-        )
+        return self._continued(decoder, self.layout, len(self), hidden)
+
+    def grafted(self, decoder: Decoder, layout: Layout) -> "Trunk":
+        """The trunk of another prompt, which keeps the states of the opening that the two share."""
+        size = min(len(layout), len(self.layout)) - 1
+        same = (layout.embeddings[:size] == self.layout.embeddings[:size]).all(-1)
+        start = layout.first_affected(int(same.cumprod(0).sum()))
+        return self._continued(decoder, layout, start, layout.embeddings[None, start:])
+
+    def _continued(self, decoder: Decoder, layout: Layout, start: int, hidden: Tensor) -> "Trunk":
+        def joined(old: Tensor, new: Tensor) -> Tensor:
+            return torch.cat([old[..., :start, :], new], dim=-2)
+
+        inputs, caches = _unsteered(decoder, Span(layout, start, start + hidden.shape[1]), hidden, self)
+        pairs = zip(self.caches, caches, strict=True)
+        caches = [(joined(old[0], new[0]), joined(old[1], new[1])) for old, new in pairs]
+        return Trunk(layout, list(map(joined, self.inputs, inputs)), caches)
 
 
 def _unsteered(
@@ -93,39 +101,39 @@ def _unsteered(
     return inputs, caches
 
 
-def first_block(decoder: Decoder, steer: Steer | None) -> int:
+def first_block(decoder: Decoder, edit: ModelEdit | None) -> int:
     """The first block that a branch runs itself. All run the last one, so that all reach their logits the same way."""
     last = len(decoder.blocks) - 1
-    return min(steer.layer + 1, last) if steer else last
+    return min(edit.layer + 1, last) if edit else last
 
 
 def branch(
-    decoder: Decoder, trunk: Trunk, span: Span, outputs: Span, steers: Sequence[Steer | None], kernels: Kernels
+    decoder: Decoder, trunk: Trunk, span: Span, outputs: Span, edits: Sequence[ModelEdit | None], kernels: Kernels
 ) -> tuple[Tensor, list[KeysValues]]:
     """Run branches, sorted by layer, as one batch that each joins at its first block.
 
     Return their final states over `outputs`, and the keys and values of every block that any of them ran.
     """
-    firsts = [first_block(decoder, steer) for steer in steers]
+    firsts = [first_block(decoder, edit) for edit in edits]
     last = len(decoder.blocks) - 1
     hidden = trunk.inputs[0][:0, span.start : span.stop]
     caches = []
     for index in range(firsts[0], last + 1):
-        if joining := [steer for steer, first in zip(steers, firsts, strict=True) if first == index]:
+        if joining := [edit for edit, first in zip(edits, firsts, strict=True) if first == index]:
             state = trunk.inputs[index][:, span.start : span.stop]
             hidden = torch.cat([hidden, _steered(state, joining, index - 1, trunk.layout, span)])
         only = outputs if index == last else None
         hidden, cache = span.run(decoder.blocks[index], hidden, trunk.caches[index], kernels, only)
         caches.append(cache)
-    return _steered(hidden, steers, last, trunk.layout, outputs), caches
+    return _steered(hidden, edits, last, trunk.layout, outputs), caches
 
 
-def _steered(hidden: Tensor, steers: Sequence[Steer | None], layer: int, layout: Layout, span: Span) -> Tensor:
-    """Return a row for each steer, changed if `layer` is the one that it steers."""
-    masks = np.zeros((len(steers), span.stop, 1), bool)
-    deltas = np.zeros((len(steers), 1, hidden.shape[2]), np.float32)
-    for row, steer in enumerate(steers):
-        if steer and steer.layer == layer:
-            masks[row, : len(layout), 0], deltas[row] = layout.tokens.select(steer.target), steer.delta
+def _steered(hidden: Tensor, edits: Sequence[ModelEdit | None], layer: int, layout: Layout, span: Span) -> Tensor:
+    """Return a row for each edit, changed if `layer` is the one that it steers."""
+    masks = np.zeros((len(edits), span.stop, 1), bool)
+    deltas = np.zeros((len(edits), 1, hidden.shape[2]), np.float32)
+    for row, edit in enumerate(edits):
+        if isinstance(edit, Steer) and edit.layer == layer:
+            masks[row, : len(layout), 0], deltas[row] = layout.tokens.select(edit.target), edit.delta
     mask = torch.from_numpy(masks[:, span.start :]).to(hidden.device)
     return torch.where(mask, hidden + torch.from_numpy(deltas).to(hidden), hidden)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import isfinite
 from typing import Any
 
@@ -12,7 +13,9 @@ from steering import pictures
 from steering.errors import InputError, SampleError
 from steering.identity import digest
 from steering.model import IMAGE_BACKEND, Codec
-from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup, Steer
+from steering.targets import Tokens
+from workers.edits import Adapter, Edit, Knockout, Steer
+from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup
 
 # By default vLLM reports usage and listens on a routable address. It reads these when it is imported.
 ENVIRONMENT = {
@@ -89,8 +92,8 @@ class VllmEngine(Engine):
         replies: dict[int, Reply] = {}
         together: list[Call] = []
         for request, calls in zip(requests, prepared, strict=True):
-            for steer, call in zip(request.steers, calls, strict=True):
-                if isinstance(call, Call) and request.runs_alone(steer):
+            for edit, call in zip(request.edits, calls, strict=True):
+                if isinstance(call, Call) and request.runs_alone(edit):
                     replies[id(call)] = self._reply(self.generate([call])[0])
                 elif isinstance(call, Call):
                     together.append(call)
@@ -98,26 +101,33 @@ class VllmEngine(Engine):
         return [[call if isinstance(call, Reply) else replies[id(call)] for call in calls] for calls in prepared]
 
     def prepare(self, request: Request) -> list[Call | Reply]:
-        """Return a call for each steer, or the reason why there is none."""
+        """Return a call for each edit, or the reason why there is none."""
         from vllm import SamplingParams
 
-        try:
-            ours = self.codec.prompt(request.images, request.text, request.max_new_tokens)
+        prompter = cache(lambda: self.codec.prompter(request.images))
+
+        @cache
+        def seen() -> dict[str, Any]:
+            # With ids, vLLM need not hash an image for every cell. A reused id would serve the old image.
+            images, ids = zip(*((pictures.decode(image), digest(image)) for image in request.images), strict=True)
+            return {"multi_modal_data": {"image": list(images)}, "multi_modal_uuids": {"image": list(ids)}}
+
+        @cache
+        def prompts(text: str) -> tuple[dict[str, Any], list[int], Tokens]:
+            ours = prompter()(text, request.max_new_tokens)
             if len(ours) + request.max_new_tokens > (limit := self.llm.model_config.max_model_len):
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
-        except SampleError as error:
-            return [Reply(error=str(error))] * len(request.steers)
-        text = self.codec.template(len(request.images), request.text)
-        prompt: dict[str, Any] = {"prompt_token_ids": self.codec.tokenizer.encode(text, add_special_tokens=False)}
-        if request.images:
-            # With ids, vLLM need not hash an image for every cell. A reused id would serve the old image.
-            prompt["multi_modal_data"] = {"image": [pictures.decode(image) for image in request.images]}
-            prompt["multi_modal_uuids"] = {"image": [digest(image) for image in request.images]}
-        prompt_ids = ours.inputs["input_ids"][0].tolist()
+            ids = self.codec.tokenizer.encode(self.codec.template(len(request.images), text), add_special_tokens=False)
+            theirs = {"prompt_token_ids": ids} | (seen() if request.images else {})
+            return theirs, ours.inputs["input_ids"][0].tolist(), ours.tokens
 
-        def call(steer: Steer | None) -> Call | Reply:
+        def call(edit: Edit | None) -> Call | Reply:
+            if request.watched or isinstance(edit, Knockout | Adapter):
+                raise InputError("the engine 'vllm' runs only steering and prompts")
             try:
-                steering = steer and (steer.layer, steer.delta.tobytes(), ours.tokens.select(steer.target).tobytes())
+                prompt, prompt_ids, tokens = prompts(request.text_for(edit))
+                steer = edit if isinstance(edit, Steer) else None
+                steering = steer and (steer.layer, steer.delta.tobytes(), tokens.select(steer.target).tobytes())
             except SampleError as error:
                 return Reply(error=str(error))
             params = SamplingParams(
@@ -126,12 +136,12 @@ class VllmEngine(Engine):
                 stop_token_ids=self.codec.end_ids,
                 ignore_eos=True,  # `stop_token_ids` has all the ends that transformers heeds, and no others.
                 detokenize=False,
-                logprobs=0 if steer else 2,  # They show logits that are not finite, and the baseline's margin.
+                logprobs=0 if edit else 2,  # They show logits that are not finite, and the baseline's margin.
                 extra_args={"steering": steering},
             )
             return Call(prompt, params, prompt_ids)
 
-        return [call(steer) for steer in request.steers]
+        return [call(edit) for edit in request.edits]
 
     def generate(self, calls: Sequence[Call]) -> list[Any]:
         outputs = self.llm.generate([call.prompt for call in calls], [call.params for call in calls], use_tqdm=False)

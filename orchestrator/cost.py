@@ -1,0 +1,40 @@
+"""Rough times, from a model's size and a typical device."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from orchestrator.cells import Blinding, Cell, Finetuning, Steering
+from orchestrator.stage import Stage
+from steering.samples import Sample
+from workers.engine import Setup
+
+# Useful FLOP/s of the fork engine: two recent CPU cores, and a guess at one recent GPU.
+RATES = {("cpu", True): 250e9, ("cpu", False): 500e9, ("cuda", True): 30e12, ("cuda", False): 300e12}  # by "is float32"
+VISION_PARAMETERS_PER_TOKEN = 1.5e9  # A tower is smaller than this, but several patches may make one token.
+TRAINING_IN_PASSES = 4  # forwards and backwards, through plain modules
+
+
+def _seconds(setup: Setup, samples: Sequence[Sample]) -> tuple[float, float]:
+    """For one sample: to pass through the language stack, and to be seen."""
+    model, rate = setup.checkpoint, RATES[setup.device, setup.dtype == "float32"]
+    image = fmean(len(s.pictures) for s in samples) * model.family.image_tokens(model.config, setup.processor)
+    tokens = image + fmean(len(sample.prompt) for sample in samples) / 4 + 10
+    return 2 * tokens * model.parameters / rate, 2 * image * VISION_PARAMETERS_PER_TOKEN / rate
+
+
+def _own_share(cell: Cell) -> float:
+    """How many of the blocks a cell runs itself."""
+    shared = cell.change.layer + 1 if isinstance(cell.change, Steering | Blinding) else 0
+    return 1 - shared / cell.setup.checkpoint.depth
+
+
+def answering(stage: Stage, pairs: int) -> float:
+    one_pass, seeing = _seconds(stage.subject.setup, stage.samples)
+    if stage.subject.setup.engine == "reference":
+        return pairs * (one_pass + seeing)
+    return pairs * one_pass * fmean(map(_own_share, stage.cells)) + min(pairs, len(stage.samples)) * (one_pass + seeing)
+
+
+def training(change: Finetuning) -> float:
+    steps = change.recipe.epochs * len(change.samples)
+    return steps * TRAINING_IN_PASSES * _seconds(change.recipe.setup, change.samples)[0]

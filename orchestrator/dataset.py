@@ -1,0 +1,84 @@
+"""A job's entry for a dataset, turned into samples and their splits."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from orchestrator.job import JobFile
+from orchestrator.schema import DatasetSpec, JobSpec
+from steering.datasets import Item, NotFetched, Settings
+from steering.errors import unknown
+from steering.identity import key
+from steering.metrics import Rubric
+from steering.pictures import Picture
+from steering.registry import BENCHMARKS, METRICS, SOURCES
+from steering.samples import Sample, Task
+
+HELD_OUT_ONE_IN = 5
+TYPICAL_QUESTION = "?" * 120
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    spec: DatasetSpec
+    samples: list[Sample]
+    unfetched: NotFetched | None = None  # Its samples then only stand in for the real ones, to be counted.
+
+    def split(self, name: str) -> list[Sample]:
+        return [sample for sample in self.samples if sample.split == name]
+
+    def tuning(self) -> tuple[list[Sample], list[Sample]]:
+        """Return samples to fit on and to validate on. Without a validation split, a fifth of train is held out."""
+        train = self.split("train")
+        if validation := self.split("validation"):
+            return train, validation
+        train.sort(key=lambda sample: key("hold out", [p.digest for p in sample.pictures] or sample.id))
+        held = -(-len(train) // HELD_OUT_ONE_IN)
+        return train[held:], [replace(sample, split="validation") for sample in train[:held]]
+
+
+def read_dataset(
+    file: JobFile, name: str, job: JobSpec, concepts: Collection[str], limit: int | None, fetch: bool
+) -> Dataset | None:
+    place, spec, items = ("datasets", name), job.datasets[name], []
+    if spec.concept not in concepts:
+        file.complain((*place, "concept"), unknown("concept", spec.concept, concepts))
+    own = {"repo", "revision"} if spec.source in BENCHMARKS else {"file" if spec.source == "file" else "size", "seed"}
+    for stray in sorted(spec.model_fields_set & {"file", "size", "seed", "repo", "revision"} - own):
+        file.complain((*place, stray), f"'{stray}' does not apply to the source '{spec.source}'")
+    with file.at(*place, "metric"):
+        METRICS.check(spec.metric)
+        path, seed = file.beside(spec.file) if spec.file else None, job.seed if spec.seed is None else spec.seed
+        settings = Settings(path, spec.size, seed, spec.repo, spec.revision, file.path.parent, limit, fetch)
+        try:
+            with file.at(*place, "file" if spec.source == "file" else "source"):
+                items = _first(limit, SOURCES.load(spec.source)(settings))
+        except NotFetched as unfetched:
+            with file.at(*place):
+                if unfetched.refusal:
+                    raise unfetched.refusal from None
+            return Dataset(name, spec, _stand_ins(spec, unfetched), unfetched)
+        strict = (spec.parse or job.parse) == "strict"
+        task = Task(spec.metric, spec.instruction.strip(), spec.list_choices, spec.max_new_tokens, strict)
+        return Dataset(name, spec, task.pose(items)) if items else None
+    return None
+
+
+def _first(limit: int | None, items: list[Item]) -> list[Item]:
+    seen: Counter[str] = Counter()
+    kept = []
+    for item in items:
+        seen[item.split] += 1
+        if not limit or seen[item.split] <= limit:
+            kept.append(item)
+    return kept
+
+
+def _stand_ins(spec: DatasetSpec, unfetched: NotFetched) -> list[Sample]:
+    asked = spec.instruction, TYPICAL_QUESTION, spec.max_new_tokens, Rubric("exact", ("",))
+    return [
+        Sample(str(n), split, (Picture(f"{spec.source} {split} {n}", b""),), *asked)
+        for split, size in unfetched.sizes.items()
+        for n in range(size)
+    ]

@@ -1,0 +1,1 @@
+"""The papers' models and datasets under short names, which bring their settings as defaults."""

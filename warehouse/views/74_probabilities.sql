@@ -1,0 +1,10 @@
+-- The probability that a reply opens with each watched word, as in the colour study.
+CREATE OR REPLACE VIEW probabilities AS
+SELECT
+    job, study, model, dataset, sample, cell_id, concept, method, target, layer, alpha, reply,
+    unnest(watched) AS word,
+    unnest(probabilities) AS probability
+FROM (FROM stored.samples WHERE len(watched) > 0)
+JOIN stored.replies USING (input)
+JOIN requests USING (manifest, model, dataset, split, cell)
+WHERE is_current;

@@ -1,0 +1,74 @@
+"""Edits as hooks on a model's own modules."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from steering.model import Model
+from steering.targets import Tokens
+from workers.edits import Adapter, Edit, Knockout, Steer
+
+
+def edited(model: Model, edit: Edit | None, tokens: Tokens) -> AbstractContextManager[Any]:
+    """Apply an edit to one call of `generate`."""
+    match edit:
+        case Steer():
+            return _steered(model, edit, tokens)
+        case Knockout():
+            return _knocked_out(model, edit, tokens)
+        case Adapter():
+            return adapted(edit, lambda block, name: getattr(model.stack.layers[block].self_attn, name), model.network)
+    return nullcontext()
+
+
+@contextmanager
+def _steered(model: Model, steer: Steer, tokens: Tokens) -> Iterator[None]:
+    """Steer the model's next forward pass, which reads the prompt. Generated tokens are left alone."""
+    mask = torch.from_numpy(tokens.select(steer.target))[:, None]
+
+    def add(block: nn.Module, inputs: object, hidden: Tensor) -> Tensor:
+        hook.remove()
+        return torch.where(mask.to(hidden.device), hidden + torch.from_numpy(steer.delta).to(hidden), hidden)
+
+    with model.stack.layers[steer.layer].register_forward_hook(add) as hook:
+        yield
+
+
+@contextmanager
+def _knocked_out(model: Model, knockout: Knockout, tokens: Tokens) -> Iterator[None]:
+    images = torch.from_numpy(tokens.select("image")).nonzero()[:, 0].to(model.network.device)
+    seen = dict.fromkeys(model.stack.layers[knockout.layer + 1 :], 0)  # positions so far
+
+    def hide(block: nn.Module, inputs: tuple[Tensor], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        seen[block] += inputs[0].shape[1]
+        positions, mask = torch.arange(seen[block], device=images.device), options["attention_mask"]
+        queries = positions[-inputs[0].shape[1] :, None]
+        if mask is None:  # transformers leaves out a mask that is plainly causal.
+            mask = (positions <= queries)[None, None]
+        hidden = torch.isin(positions[-mask.shape[-1] :], images) & ~torch.isin(queries, images)
+        return inputs, options | {
+            "attention_mask": mask.masked_fill(hidden, -torch.inf if mask.is_floating_point() else False)
+        }
+
+    with ExitStack() as hooks:
+        for block in seen:
+            hooks.enter_context(block.register_forward_pre_hook(hide, with_kwargs=True))
+        yield
+
+
+@contextmanager
+def adapted(adapter: Adapter, projection: Callable[[int, str], nn.Module], network: Any) -> Iterator[None]:
+    """Add to the last columns of each projection, since the values' may be joined behind the keys'."""
+
+    def add(down: Tensor, up: Tensor, module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        output[..., -len(up) :] += inputs[0].float() @ down.T @ up.T
+
+    with ExitStack() as hooks:
+        for place, weights in adapter.weights.items():
+            down, up = (torch.tensor(weight, device=network.device) for weight in weights)
+            hooks.enter_context(projection(*place).register_forward_hook(partial(add, down, up)))
+        yield

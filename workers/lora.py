@@ -1,0 +1,67 @@
+"""LoRA adapters: the recipe that identifies one, and its files, in peft's format."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import safetensors.numpy
+
+from steering.identity import key
+from steering.samples import Sample
+from workers.edits import Adapter
+from workers.engine import Setup
+
+VERSION = 1  # Raise it when training changes.
+PROJECTIONS = ("q_proj", "v_proj")
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+DOWN = re.compile(r".*\.layers\.(\d+)\.self_attn\.(\w+)\.lora_A\.weight")
+
+
+@dataclass(frozen=True)
+class LoraRecipe:
+    setup: Setup
+    lessons: int  # the key of the samples and their gold answers
+    layers: tuple[int, ...]
+    rank: int
+    alpha: float
+    rate: float
+    epochs: int
+    dropout: float
+    seed: int
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("rank", "alpha", "rate", "epochs", "dropout")}
+
+    @cached_property
+    def key(self) -> int:
+        model = self.setup.checkpoint.identity, self.setup.dtype, self.setup.device, self.setup.processor
+        return key("adapter", VERSION, model, self.lessons, self.layers, self.params, self.seed)
+
+    @property
+    def folder_name(self) -> str:
+        return f"lora-{self.key:016x}"
+
+    def adapter(self, weights: bytes) -> Adapter:
+        arrays, scale = safetensors.numpy.load(weights), self.alpha / self.rank
+        downs = filter(None, map(DOWN.fullmatch, arrays))
+        return Adapter({(int(m[1]), m[2]): (arrays[m[0]], arrays[m[0].replace("_A.", "_B.")] * scale) for m in downs})
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A sample, as it travels to a trainer."""
+
+    id: str
+    images: tuple[bytes, ...] = field(repr=False)
+    prompt: str
+    answer: str
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Lesson":
+        return cls(sample.id, tuple(p.read() for p in sample.pictures), sample.prompt, sample.rubric.golds[0])
+
+
+def lessons_key(samples: list[Sample]) -> int:
+    return key("lessons", [(sample.key, sample.rubric.golds[0]) for sample in samples])
