@@ -22,13 +22,13 @@ from steering.methods import Floats
 from steering.vectors import Recipe
 from warehouse.writer import writing
 from workers.engine import Reply, Request, Setup
-from workers.worker import Result, tabulate
+from workers.worker import Result, Worker, tabulate
 
 DATASETS, CELLS, WIDTH, DEPTH = 12, 2 * 3 * 96, 2304, 26
 REPLIES = [Reply(text) for text in ("1", "2.", "Three", "There are 4.", "I cannot tell from this picture.")]
 
 
-class InstantWorker:
+class InstantWorker(Worker):
     def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
         picks = [np.random.default_rng(r.key).integers(len(REPLIES), size=len(r.edits)).tolist() for r in requests]
         return Result(tabulate([[REPLIES[pick] for pick in of_request] for of_request in picks]), 0.0)
@@ -84,6 +84,8 @@ def main() -> None:
         time_command(folder, "status")
         for query in ("SELECT 1", "FROM results", "SELECT max(score) FROM cells", "SELECT count(*) FROM answers"):
             time_command(folder, "sql", query)
+        time_command(folder, "report")
+        time_command(folder, "export", "answers", "answers.parquet")
 
 
 if __name__ == "__main__":

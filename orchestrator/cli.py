@@ -13,7 +13,7 @@ from rich.console import Console
 
 import warehouse
 from steering.errors import InputError, unknown
-from warehouse import findings, query, status, tables
+from warehouse import query, status
 from warehouse.display import Grid, plain
 from warehouse.folder import Folder, commit
 
@@ -131,7 +131,7 @@ def plan(
     with explained():
         planned = make_plan(job, detect(), Options(engine, only or (), changes or (), limit))
         if planned.experiments:
-            with warehouse.open(root, missing_ok=True) as connection:
+            with warehouse.open(root, missing_ok=True, basic=True) as connection:
                 show(*forecast(planned, Folder(root), connection))
         if planned.missing:
             raise planned.missing
@@ -199,16 +199,27 @@ def report(
     out: Annotated[Path | None, typer.Option(help="By default, reports/ in the warehouse's folder.")] = None,
     root: Root = RESULTS,
 ) -> None:
-    """Print a job's tables from stored answers alone, and write them as Markdown."""
+    """From stored answers alone, print a job's tables, and write them with its figures as HTML, LaTeX and more."""
+    from warehouse.report import Report
+
     with explained(OSError), warehouse.open(root) as connection:
         jobs = [name for (name,) in connection.sql("SELECT job FROM jobs ORDER BY job").fetchall()]
         if job and job not in jobs:
             raise InputError(unknown("job", job, jobs))
         for name in [job] if job else jobs:
-            results = tables.results(connection, name)
-            grids = [*results, *findings.tables(connection, name)]
-            caption = tables.CAPTION if results else "" if grids else f"{name} has chosen no cell yet."
-            path, text = (out or Folder(root).reports) / f"{name}.md", tables.markdown(name, grids, caption).encode()
-            if not path.exists() or path.read_bytes() != text:
-                commit(path, text)
-            show(*grids, f"{caption}\nReport: {path}".strip())
+            show(*(each := Report(connection, name)).summary())
+            show(f"Report: {each.write((out or Folder(root).reports) / name)}")
+
+
+@app.command()
+def export(
+    what: Annotated[str, typer.Argument(metavar="VIEW", help="A view, such as answers or results, or a query.")],
+    out: Annotated[Path, typer.Argument(metavar="FILE", help="A name that ends in .parquet or .csv.")],
+    root: Root = RESULTS,
+) -> None:
+    """Write a view or a query's rows to a file."""
+    with explained(duckdb.Error, OSError), warehouse.open(root) as connection:
+        if out.suffix not in (".parquet", ".csv"):
+            raise InputError(f"{out}: expected a name that ends in .parquet or .csv")
+        query.export(query.select(connection, f"FROM {what}" if what.replace(".", "_").isidentifier() else what), out)
+    show(f"Wrote {out}")

@@ -134,8 +134,10 @@ class Cluster(ExitStack):
 
     def start_workers(self, gpus: int, weight_bytes: int) -> list[Any]:
         actor = self._ray().remote(self.worker_class)
+        # As an argument, since Ray shows a runtime environment in its dashboard and logs.
+        hub = {name: os.environ[name] for name in ("HF_TOKEN", "HF_ENDPOINT") if name in os.environ}
         return [
-            actor.options(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=_on(node)).remote()
+            actor.options(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=_on(node)).remote(hub)
             for node, cpus in place(self._nodes(), gpus, weight_bytes, self.workers)
         ]
 

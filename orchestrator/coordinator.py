@@ -29,9 +29,10 @@ class Coordinator:
         self.tasks = asyncio.TaskGroup()
         self.crew = Crew(plan, cluster, display, self.tasks)
         self.tally = self.crew.tally
-        self.supplier = Supplier(plan, writer, self.crew.errand, self.tasks)
+        self.supplier = Supplier(plan, writer, self.crew)
         self.outcomes: dict[Experiment, asyncio.Task[list[Choice]]] = {}
         self.reserved: set[tuple[int, int]] = set()  # the models and inputs of the sweeps under way
+        self.software_noted = 0
         self.released = asyncio.Condition()
 
     async def run(self) -> None:
@@ -101,5 +102,7 @@ class Coordinator:
         tally.leading = f"{sweep.stage}: {cell}" if sweep and (cell := sweep.leading()) else None
         run = {"manifest": self.manifest, "started_at": self.started_at, "noted_at": now(), "state": state}
         counts = {"answered": tally.answered, "failed": tally.failed, "remaining": tally.remaining}
+        self.writer.add_rows("software", [row | run for row in self.crew.software[self.software_noted :]])
+        self.software_noted = len(self.crew.software)
         loads = sum(seat.loads for seat in self.crew.scheduler.seats)
         self.writer.add_rows("progress", [run | counts | {"rate": tally.pairs.rate, "model_loads": loads}])

@@ -35,6 +35,7 @@ class Crew:
         self.plan, self.cluster, self.display, self.tasks = plan, cluster, display, tasks
         self.scheduler, self.tally = Scheduler(), Tally()
         self.actors: list[Any] = []
+        self.software: list[dict[str, str]] = []
         self.running: dict[Lane, Running] = {}
         self.waiting: dict[Chore, asyncio.Event] = {}
         self.starting: list[asyncio.Task[None]] = []
@@ -50,7 +51,8 @@ class Crew:
     async def errand(self, about: str, model: object, method: str, arguments: Callable[[], tuple[Any, ...]]) -> Any:
         """Call a worker's method once one is free. Its arguments may be large, so they are made only then."""
         self._start()
-        self.scheduler.chores.append(chore := Chore(model))
+        # Sweeps and the judge wait for vectors, so those go ahead of the many adapters.
+        self.scheduler.chores.insert(0 if method == "extract" else len(self.scheduler.chores), chore := Chore(model))
         self.waiting[chore] = asyncio.Event()
         self._dispatch()
         await self.waiting[chore].wait()
@@ -73,7 +75,8 @@ class Crew:
 
     async def _seat(self, number: int) -> None:
         """Give a worker work only once it runs: on a busy cluster some may never start."""
-        await _from_worker(self.actors[number].__ray_ready__.remote())
+        software = await _from_worker(self.actors[number].software.remote())
+        self.software += [row for row in software if row not in self.software]
         self.scheduler.seats.append(Seat(number))
         self._dispatch()
 

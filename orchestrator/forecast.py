@@ -18,6 +18,7 @@ from orchestrator.stock import Stock
 from orchestrator.studies import Experiment
 from orchestrator.sweep import Sweep
 from steering.identity import key
+from steering.methods.sae import SaeRecipe
 from warehouse.display import Grid
 from warehouse.folder import Folder
 
@@ -100,4 +101,7 @@ def forecast(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) 
         return [*grids, "Everything is stored."]
     count = f"At most {whole.to_run:,}" if whole.bounded else f"{whole.to_run:,}"
     effort = f"{count} answers to run: very roughly {duration(whole.seconds)} on {device}."
-    return [*grids, f"{effort} To download: {downloads}." if downloads.sizes else effort]
+    unjudged = {r.recipe for r in plan.readings if isinstance(r.recipe, SaeRecipe) and not tally.stock.holds(r.recipe)}
+    calls = sum(recipe.top * len(recipe.sentences) for recipe in unjudged if recipe.judge)
+    judging = f" The judge gets at most {calls:,} questions." * bool(calls)
+    return [*grids, effort + f" To download: {downloads}." * bool(downloads.sizes) + judging]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -63,7 +64,7 @@ class JobFile:
                 break
             node, line = node[step], node.lc.data[step][0]
         subject = ".".join(step for step in place if isinstance(step, str))
-        was_set = any(place[: len(changed)] == changed for changed in self.changes)
+        was_set = any(fnmatchcase(f"{subject}.", ".".join(changed) + ".*") for changed in self.changes)
         return ": ".join(filter(None, ["--set" if was_set else f"{self.path}:{line + 1}", subject, message]))
 
     @contextmanager
@@ -98,6 +99,6 @@ def _assigned(node: Any, place: Place, value: Any) -> Any:
     if isinstance(node, list):  # of catalogue names
         node = dict.fromkeys(map(str, node))
     changed = node.copy() if isinstance(node, dict) else {}
-    step = next((key for key in changed if str(key) == place[0]), place[0])
-    changed[step] = _assigned(changed.get(step), place[1:], value)
+    for step in [key for key in changed if place[0] in (str(key), "*")] or [place[0]]:
+        changed[step] = _assigned(changed.get(step), place[1:], value)
     return changed

@@ -14,6 +14,7 @@ from warehouse.writer import Writer
 
 AT_ONCE = 8
 GIVE_UP_AFTER = 16  # failures in a row. A service that is down must not be tried thousands of times.
+TRIES_FOR_A_VERDICT = 2
 VERDICT = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 QUESTION = """\
 A sparse autoencoder has split a language model's activations into features. Decide whether one feature stands for \
@@ -65,18 +66,26 @@ class Judge:
                 if len(self.failures) >= GIVE_UP_AFTER:
                     raise self.failures[-1]
                 try:
-                    await self._ask(recipe, feature)
+                    await self._ask_twice(recipe, feature)
                 except CallError as error:
                     self.failures.append(error)
                     raise
                 self.failures.clear()
             return self.verdicts.get(verdict)
 
+    async def _ask_twice(self, recipe: SaeRecipe, feature: int) -> None:
+        """A limit on tokens a minute can outlast the clients' own retries. The pause holds a slot, so all slow down."""
+        try:
+            await self._ask(recipe, feature)
+        except CallError:
+            await asyncio.sleep(self.spec.timeout / 2)
+            await self._ask(recipe, feature)
+
     async def _ask(self, recipe: SaeRecipe, feature: int) -> None:
         evidence = await look_up(str(recipe.site.neuronpedia), feature, self.spec)
         if not evidence or not (evidence.explanation or evidence.examples):
             return
-        for _ in range(self.spec.retries + 1):
+        for _ in range(TRIES_FOR_A_VERDICT):
             if said := VERDICT.match(reply := await self.llm.ask(question(recipe.definition, evidence))):
                 break
         else:

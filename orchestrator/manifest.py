@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from orchestrator.plan import Plan
-from orchestrator.stage import Choice, Stage
+from orchestrator.stage import Choice, Slot, Stage
 from orchestrator.sweep import now
 from steering.errors import SampleError
 from steering.identity import key
@@ -39,10 +39,12 @@ def declare(plan: Plan, writer: Writer) -> int:
     pictures = {p for stage in splits for sample in stage.samples for p in sample.pictures if p.digest not in seen}
     with ThreadPoolExecutor() as pool:
         writer.add_rows("thumbnails", list(pool.map(_thumbnail, pictures)))
-    for relation, rows in {"cells": cells, "samples": samples, "readings": readings}.items():
+    slots = [_slot(plan, *each) for each in enumerate(s for e in plan.experiments for s in e.slots)]
+    asked = {"cells": cells, "samples": samples, "readings": readings, "slots": slots}
+    for relation, rows in (asked | {"studies": [_study(plan, name) for name in plan.studies]}).items():
         writer.add_rows(relation, [row | {"manifest": manifest} for row in rows])
     job = {"job": plan.name, "digest": digest, "submitted_at": now(), "resolved": json.dumps(plan.resolved)}
-    writer.add_rows("manifests", [job | {"manifest": manifest, "studies": [*plan.studies], "is_whole": plan.is_whole}])
+    writer.add_rows("manifests", [job | {"manifest": manifest, "is_whole": plan.is_whole}])
     writer.flush()
     return manifest
 
@@ -54,6 +56,21 @@ def select(manifest: int, stage: Stage, choices: Sequence[Choice], writer: Write
     if standing != {(choice.cell.key, choice.selected_on, choice.tuned_on) for choice in choices}:
         place["chosen_at"] = now()
         writer.add_rows("selections", [vars(choice) | choice.cell.labels | place for choice in choices])
+
+
+def _study(plan: Plan, name: str) -> dict[str, Any]:
+    studies = plan.resolved["studies"]
+    source = studies[name].get("from")
+    family = source if source and studies[source]["kind"] == "lora" else name
+    place = {"study": name, "position": [*plan.spec.studies].index(name)}
+    return place | {"kind": studies[name]["kind"], "family": family, "test": plan.spec.test}
+
+
+def _slot(plan: Plan, position: int, slot: Slot) -> dict[str, Any]:
+    tested, tuned = (plan.spec.datasets[stage.dataset] for stage in (slot.test, slot.tuning))
+    origin = {"checkpoint": slot.test.subject.setup.checkpoint.name, "source": tested.source, "metric": tested.metric}
+    tuning = {"tuned_on": slot.tuning.dataset, "tuning_source": tuned.source}
+    return vars(slot) | slot.test.labels | origin | tuning | {"position": position}
 
 
 def _columns(sample: Sample) -> dict[str, Any]:

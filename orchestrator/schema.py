@@ -146,7 +146,7 @@ class LlmSpec(Spec):
     key_variable: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
     neuronpedia: Address = "https://www.neuronpedia.org"
     timeout: PositiveFloat = 120
-    retries: NonNegativeInt = 6
+    retries: NonNegativeInt = 10
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -186,6 +186,7 @@ class JobSpec(Spec):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     parse: Parse = "lenient"
+    test: Literal["exact", "bootstrap"] = "exact"
     judge: Annotated[LlmSpec | None, BeforeValidator(lambda judge: None if judge == "selectivity" else judge)] = None
     models: Annotated[
         dict[str, ModelSpec], Field(min_length=1), BeforeValidator(lambda v: _entries(v, "model", MODELS, _model_entry))

@@ -49,6 +49,24 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Slot:
+    """A place in a table, which the winner of one group will fill."""
+
+    tuning: Stage
+    test: Stage
+    concept: str
+    method: str
+    target: str | None
+    params: str | None  # of the vector
+
+    @classmethod
+    def of(cls, cell: Cell, tuning: Stage, test: Stage) -> "Slot":
+        labels = cell.labels
+        params = labels["params"] if isinstance(cell.change, Steering) else None
+        return cls(tuning, test, labels["concept"], labels["method"], labels.get("target"), params)
+
+
+@dataclass(frozen=True)
 class Reading:
     """What a study wants to know of a concept at one layer of a backbone. No question is asked."""
 

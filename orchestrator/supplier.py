@@ -1,15 +1,16 @@
 """Make the vectors, projections and adapters that a run lacks, once each, and keep them in the warehouse."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from orchestrator.cells import Finetuning, Steering
+from orchestrator.crew import Crew
 from orchestrator.llm import CallError
 from orchestrator.plan import Plan
 from orchestrator.stock import Stock
-from steering.errors import SampleError
+from steering.errors import AccessError, SampleError
 from steering.methods.projection import Projection
 from steering.methods.sae import Candidate, SaeRecipe
 from steering.vectors import Backbone, Recipe, to_safetensors
@@ -17,18 +18,22 @@ from warehouse.folder import commit
 from warehouse.writer import Writer
 from workers.lora import CONFIG, WEIGHTS, Lesson, LoraRecipe
 
-# What it is about, the model that it loads, and the worker's method with its arguments -> what that returns
-Errand = Callable[[str, object, str, Callable[[], tuple[Any, ...]]], Awaitable[Any]]
+UNMADE: dict[type[Exception], str] = {
+    CallError: "SAE features are still unjudged",
+    SampleError: "LoRA adapters could not be trained",
+    AccessError: "A download failed",
+}
 
 
 class Supplier:
-    def __init__(self, plan: Plan, writer: Writer, errand: Errand, tasks: asyncio.TaskGroup) -> None:
-        self.plan, self.writer, self.errand, self.tasks = plan, writer, errand, tasks
+    def __init__(self, plan: Plan, writer: Writer, crew: Crew) -> None:
+        self.plan, self.writer, self.errand, self.tasks = plan, writer, crew.errand, crew.tasks
+        self.say = crew.display.say
         with writer.read() as connection:
             self.stock = Stock(writer.folder, connection)
         changes = [cell.change for stage in plan.stages for cell in stage.cells]
-        wanted = [c.recipe for c in changes if isinstance(c, Steering)] + [each.recipe for each in plan.readings]
-        self.planned = {recipe.key: recipe for recipe in wanted}
+        self.steering = {c.recipe.key: c.recipe for c in changes if isinstance(c, Steering)}
+        self.planned = self.steering | {reading.recipe.key: reading.recipe for reading in plan.readings}
         self.samples = {c.recipe.lessons: c.samples for c in changes if isinstance(c, Finetuning)}
         self.making: dict[int, asyncio.Task[None]] = {}
         self.extracting: dict[Backbone, asyncio.Task[dict[int, Any]]] = {}
@@ -47,10 +52,11 @@ class Supplier:
     async def _make(self, recipe: Recipe | LoraRecipe) -> None:
         try:
             await (self._train(recipe) if isinstance(recipe, LoraRecipe) else self._derive(recipe))
-        except CallError as error:
-            self.failures[recipe.key] = f"SAE features are still unjudged: {error}"
-        except SampleError as error:
-            self.failures[recipe.key] = f"LoRA adapters could not be trained: {error}"
+        except (CallError, SampleError, AccessError) as error:
+            reason = f"{UNMADE[type(error)]}: {error}"
+            if not any(other.startswith(UNMADE[type(error)]) for other in self.failures.values()):
+                self.say(f"{reason}\nThe rest of the job goes on.")
+            self.failures[recipe.key] = reason
 
     async def _train(self, recipe: LoraRecipe) -> None:
         about = "Training LoRA, " + ", ".join(f"{name} {value:g}" for name, value in recipe.params.items())
@@ -61,10 +67,14 @@ class Supplier:
 
     async def _derive(self, recipe: Recipe) -> None:
         if recipe.backbone not in self.extracting:
-            self.extracting[recipe.backbone] = self.tasks.create_task(self._extract(recipe.backbone))
+            self.extracting[recipe.backbone] = asyncio.create_task(self._extract(recipe.backbone))
         derived = await self.extracting[recipe.backbone]
         if isinstance(recipe, SaeRecipe):
-            self._keep(recipe, recipe.directions(await self._sift(recipe, derived.pop(recipe.key))))
+            if isinstance(candidates := derived.pop(recipe.key), AccessError):
+                raise candidates
+            if recipe.key not in self.steering:  # The judge first sees what sweeps are waiting for.
+                await self.supply(self.steering.values())
+            self._keep(recipe, recipe.directions(await self._sift(recipe, candidates)))
 
     async def _extract(self, backbone: Backbone) -> dict[int, Any]:
         """A backbone is loaded once, for all that the job lacks from it, and so is each SAE."""

@@ -1,10 +1,12 @@
 """A user's folder, with a job for a tiny model, and the command line pointed at it."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from orchestrator.cli import app
@@ -76,3 +78,13 @@ class Project:
 
     def count(self, relation):
         return self.sql(f"SELECT count(*) FROM {relation}")[0][0]
+
+
+def compile_latex(folder):
+    """Compile a report, and return its text."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "report.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    return subprocess.check_output(["pdftotext", "report.pdf", "-"], cwd=folder, text=True)

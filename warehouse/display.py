@@ -1,8 +1,9 @@
 """Tables of text, for a terminal or for Markdown. Users' and models' words never act as markup."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, zip_longest
 
 from rich import box
 from rich.table import Table
@@ -10,7 +11,7 @@ from rich.text import Text
 
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
-NUMERIC = re.compile(r"[-+\u2264 ]*[\d,.]+(e[-+]\d+)?[ *]*|-? ?")
+NUMERIC = re.compile(r"[-+\u2264 ]*\d[-+\d,.e()% ]*(to [-+\d.]+)?[ *\u2020]*|(-|missing)? ?")
 
 
 def plain(text: str) -> Text:
@@ -23,27 +24,47 @@ class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     title: str = ""
+    caption: str = ""
+    groups: Sequence[str] = ()  # a heading above each column's; equal neighbours are joined
+    rules: Collection[int] = ()  # the rows that start a section
+    name: str = ""  # for its files
 
-    def _numeric(self) -> list[bool]:
+    @property
+    def numeric(self) -> list[bool]:
         return [all(NUMERIC.fullmatch(row[n]) for row in self.rows) for n in range(len(self.header))]
 
-    def __rich_console__(self, *_: object) -> list[Text | Table]:
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        return [(group, len(list(columns))) for group, columns in groupby(self.groups)]
+
+    @property
+    def flat_header(self) -> list[str]:
+        return [f"{group}: {name}" if group else name for name, group in zip_longest(self.header, self.groups)]
+
+    def __rich_console__(self, *_: object) -> Iterator[Text | Table]:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for name, numeric in zip(self.header, self._numeric(), strict=True):
-            table.add_column(plain(name), justify="right" if numeric else "left", overflow="fold")
-        for row in self.rows:
-            table.add_row(*map(plain, row))
-        return [Text.assemble(plain(self.title), style="bold"), table] if self.title else [table]
+        for name, numeric, group in zip_longest(self.header, self.numeric, self.groups):
+            heading = Text("\n").join(map(plain, [group, name] if self.groups else [name]))
+            table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+        for number, row in enumerate(self.rows, 1):
+            table.add_row(*map(plain, row), end_section=number in self.rules)
+        if self.title:
+            yield Text.assemble(plain(self.title), style="bold")
+        yield table
+        if self.caption:
+            yield Text.assemble(plain(self.caption), "\n", style="dim")
 
     def markdown(self) -> str:
-        rule = ["--:" if numeric else "---" for numeric in self._numeric()]
-        lines = [map(escape, self.header), rule, *(map(escape, row) for row in self.rows)]
-        return f"## {escape(self.title)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        rule = ["--:" if numeric else "---" for numeric in self.numeric]
+        lines = [map(escape, self.flat_header), rule, *(map(escape, row) for row in self.rows)]
+        body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return f"## {escape(self.title)}\n\n{body}" + (f"\n{escape(self.caption)}\n" if self.caption else "")
 
 
 def escape(text: str) -> str:
-    return MARKDOWN.sub(r"\\\g<0>", " ".join(text.split("\n")))
+    return MARKDOWN.sub(r"\\\g<0>", " ".join(plain(text).plain.split("\n")))
 
 
 def figure(value: float | None, style: str = "", absent: str = "-") -> str:
-    return absent if value is None else format(value, style)
+    text = absent if value is None else format(value, style)
+    return text.replace("-", "+") if text == "-0.0" else text

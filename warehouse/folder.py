@@ -11,6 +11,7 @@ import duckdb
 FORMAT = 2
 TABLES = {file.stem: file for file in sorted((Path(__file__).parent / "stored").glob("*.sql"))}
 VIEWS = sorted((Path(__file__).parent / "views").glob("*.sql"))
+BASIC_VIEWS = [view for view in VIEWS if view.name < "30"]  # all that a run itself needs
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
 
 

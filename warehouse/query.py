@@ -4,16 +4,17 @@ import csv
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
 import duckdb
 
-from warehouse.display import NUMERIC, Grid
-from warehouse.folder import WarehouseError
+from warehouse.display import Grid
+from warehouse.folder import WarehouseError, literal
 
 TABLE_ROWS = 1000
 QUERIES = ([duckdb.StatementType.SELECT], [duckdb.StatementType.MULTI])  # A PIVOT is the second kind.
-FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
+FORMULA, NUMBER = r"^(\s*[-+=@]|[\t\r])", r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|-"
 
 
 def select(connection: duckdb.DuckDBPyConnection, query: str) -> duckdb.DuckDBPyRelation:
@@ -30,8 +31,19 @@ def as_grid(relation: duckdb.DuckDBPyRelation) -> Grid:
 
 def write_csv(relation: duckdb.DuckDBPyRelation, out: TextIO) -> None:
     writer = csv.writer(out)
-    writer.writerow(map(_inert, relation.columns))
-    writer.writerows(map(_inert, row) for row in _rows(relation.project("COLUMNS(*)::VARCHAR")))
+    writer.writerow(map(inert, relation.columns))
+    writer.writerows(_rows(_inert_columns(relation)))
+
+
+def export(relation: duckdb.DuckDBPyRelation, path: Path) -> None:
+    """Write Parquet or CSV, by the file's name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(path.name + ".tmp").resolve()
+    if path.suffix == ".csv":
+        _inert_columns(relation).write_csv(str(temporary), header=True)
+    else:
+        relation.write_parquet(str(temporary))
+    temporary.replace(path)
 
 
 def write_json(relation: duckdb.DuckDBPyRelation, out: TextIO) -> None:
@@ -48,6 +60,13 @@ def _rows(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
-def _inert(text: str | None) -> str | None:
+def inert(text: str) -> str:
     """Keep a spreadsheet from running a reply as a formula."""
-    return f"'{text}" if text and FORMULA.match(text) and not NUMERIC.fullmatch(text) else text
+    return f"'{text}" if re.match(FORMULA, text) and not re.fullmatch(NUMBER, text) else text
+
+
+def _inert_columns(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """As `inert`, but quick enough for millions of rows."""
+    text = "COLUMNS(*)::VARCHAR"
+    risky = f"regexp_matches({text}, {literal(FORMULA)}) AND NOT regexp_full_match({text}, {literal(NUMBER)})"
+    return relation.project(f"""if({risky}, '''' || {text}, {text}) AS '\\0'""")

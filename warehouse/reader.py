@@ -6,15 +6,26 @@ from pathlib import Path
 
 import duckdb
 
-from warehouse.folder import TABLES, VIEWS, Folder, WarehouseError, connect_in_memory, run_files, select_from
+from warehouse.folder import (
+    BASIC_VIEWS,
+    TABLES,
+    VIEWS,
+    Folder,
+    WarehouseError,
+    connect_in_memory,
+    run_files,
+    select_from,
+)
+from warehouse.glossary import describe
 
 PATIENCE_SECONDS = 30.0
 
 
-def connect(root: Path | str, missing_ok: bool = False) -> duckdb.DuckDBPyConnection:
+def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> duckdb.DuckDBPyConnection:
     """Return a connection that sees all that is committed now, and cannot change it.
 
     While it is open the writer cannot ingest, so the parts that it reads stay where they are.
+    A `basic` one opens sooner, and lacks the views of answers and results.
     """
     folder, connection = Folder(Path(root).resolve()), connect_in_memory()
     connection.execute("SET temp_directory = ?", [str(Path(tempfile.gettempdir()) / f"steering-{time.time_ns()}")])
@@ -32,5 +43,7 @@ def connect(root: Path | str, missing_ok: bool = False) -> duckdb.DuckDBPyConnec
         run_files(connection, TABLES.values())
     else:
         raise WarehouseError(f"there is no warehouse in {root}; submit a job, or name one with --warehouse")
-    run_files(connection, VIEWS)
+    run_files(connection, BASIC_VIEWS if basic else VIEWS)
+    if not basic:
+        describe(connection)
     return connection

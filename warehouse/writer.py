@@ -24,6 +24,7 @@ from warehouse.folder import (
     run_files,
     select_from,
 )
+from warehouse.glossary import describe
 
 MEMORY_LIMIT = "700MB"  # Beyond this DuckDB spills to disk.
 
@@ -32,6 +33,7 @@ class Writer:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.buffer: dict[str, list[pa.Table]] = {}
+        self.reader: duckdb.DuckDBPyConnection | None = None  # kept until it is out of date
         with connect_in_memory() as empty:
             run_files(empty, TABLES.values())
             self.schemas = {name: empty.table(f"stored.{name}").to_arrow_table().schema for name in TABLES}
@@ -49,18 +51,28 @@ class Writer:
         """Commit what was added, each relation in the order in which it was first added to."""
         for relation in list(self.buffer):
             if rows := pa.concat_tables(self.buffer[relation]):
+                self._forget()
                 sink = pa.BufferOutputStream()
                 pq.write_table(rows, sink)
                 commit(self.folder.parts / f"{relation}.{time.time_ns()}.parquet", sink.getvalue())
             del self.buffer[relation]
 
     def read(self) -> duckdb.DuckDBPyConnection:
+        """Return a cursor that sees all that was added so far. Close it before anything more is flushed."""
         self.flush()
-        return reader.connect(self.folder.root).execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+        if not self.reader:
+            self.reader = reader.connect(self.folder.root, basic=True).execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+        return self.reader.cursor()
+
+    def _forget(self) -> None:
+        if self.reader:
+            self.reader.close()
+        self.reader = None
 
     def ingest(self) -> None:
         """Move the parts into the database, unless a reader holds it. Views see them either way."""
         self.flush()
+        self._forget()
         if not any(self.folder.parts.glob("*.parquet")):
             return
         with connect_in_memory() as connection:
@@ -72,7 +84,9 @@ class Writer:
             for relation, parts in waiting.items():
                 connection.execute(f"INSERT INTO stored.{relation} {select_from(parts)}")
                 connection.execute("INSERT INTO stored.ledger SELECT unnest(?)", [[part.name for part in parts]])
-            run_files(connection, VIEWS)
+            if "manifests" in waiting:  # Each new job brings the file's views up to this release's.
+                run_files(connection, VIEWS)
+                describe(connection)
             connection.execute("COMMIT")
             # Delete while the database is still ours, when no reader can be using a part.
             ingested = {name for (name,) in connection.sql("SELECT part FROM stored.ledger").fetchall()}
@@ -111,4 +125,5 @@ def _create(database: Path) -> None:
         connection.execute("CREATE SCHEMA stored; CREATE TABLE stored.ledger (part VARCHAR NOT NULL)")
         connection.execute(f"CREATE TABLE stored.format AS SELECT {FORMAT} AS version")
         run_files(connection, [*TABLES.values(), *VIEWS])
+        describe(connection)
     temporary.replace(database)

@@ -1,6 +1,8 @@
 """What this machine offers, found without importing torch so that planning stays quick."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+CPU_INFO = Path("/proc/cpuinfo")
 BFLOAT16_CPU_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 BFLOAT16_CUDA_CAPABILITY = 8.0
 
@@ -28,16 +31,21 @@ class Hardware:
 
 
 def detect() -> Hardware:
-    cpu_info = Path("/proc/cpuinfo")
-    cpu = {"cpu": cpu_info.exists() and not BFLOAT16_CPU_FLAGS.isdisjoint(cpu_info.read_text().split())}
-    gpus = _gpu_capabilities()
+    cpu = {"cpu": CPU_INFO.exists() and not BFLOAT16_CPU_FLAGS.isdisjoint(CPU_INFO.read_text().split())}
+    gpus = list(map(float, _gpus("compute_cap")))
     return Hardware({"cuda": min(gpus) >= BFLOAT16_CUDA_CAPABILITY, **cpu} if gpus else cpu, bool(find_spec("vllm")))
 
 
-def _gpu_capabilities() -> list[float]:
+def name() -> str:
+    """What to call this machine's GPU, or else its CPU."""
+    cpus = re.findall(r"model name\s*: (.+)", CPU_INFO.read_text()) if CPU_INFO.exists() else []
+    return next(iter(_gpus("name") or cpus), platform.machine())
+
+
+def _gpus(field: str) -> list[str]:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if hidden or not shutil.which("nvidia-smi") or version("torch").endswith("+cpu"):
         return []
-    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     result = subprocess.run(query, capture_output=True, text=True, check=False)
-    return [float(line) for line in result.stdout.split()] if result.returncode == 0 else []
+    return result.stdout.splitlines() if result.returncode == 0 else []

@@ -56,7 +56,8 @@ class Trainer:
     def train(self, recipe: LoraRecipe, lessons: Sequence[Lesson]) -> dict[str, bytes]:
         """Return the adapter's files, by name. The model is left as it was."""
         if recipe.lessons not in self.examples:
-            self.examples = {recipe.lessons: list(map(self.example, lessons))}
+            self.examples.clear()  # first, since they can take ten gigabytes
+            self.examples[recipe.lessons] = list(map(self.example, lessons))
         examples, stack = self.examples[recipe.lessons], self.model.codec.family.stack
         targets = [f"{stack}.layers.{layer}.self_attn.{name}" for layer in recipe.layers for name in PROJECTIONS]
         config = peft.LoraConfig(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from orchestrator.cells import Cell
-from orchestrator.stage import Choice, Reading, Stage
+from orchestrator.stage import Choice, Reading, Slot, Stage
 from steering.registry import Registry
 
 # Each module has a schema `Study`, and `design(brief, study)`, which returns its experiments.
@@ -36,6 +36,11 @@ class Experiment:
     stages: Sequence[Stage] = ()  # as they are before any choice is made
     readings: Sequence[Reading] = ()
 
+    @property
+    def slots(self) -> list[Slot]:
+        """The results that it is to yield."""
+        return []
+
     async def run(self, runner: Runner) -> list[Choice]:
         await runner.read(self.readings)
         for stage in self.stages:
@@ -45,6 +50,11 @@ class Experiment:
 
 class Selection(Experiment):
     """Chooses on its first stage, and tests the choices against the baseline on its second."""
+
+    @property
+    def slots(self) -> list[Slot]:
+        tuning, test = self.stages
+        return [Slot.of(group[0], tuning, test) for group in tuning.groups if group]
 
     async def run(self, runner: Runner) -> list[Choice]:
         tuning, test = self.stages

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.cells import Cell
 from orchestrator.schema import Several
-from orchestrator.stage import Choice
+from orchestrator.stage import Choice, Slot
 from orchestrator.studies import Experiment, Runner, Selection, contest
 from orchestrator.studies.brief import Brief, StudySpec
 
@@ -25,6 +25,11 @@ class Study(StudySpec):
 class Transfer(Experiment):
     source: Experiment = field(kw_only=True)
     concept: str = field(kw_only=True)
+
+    @property
+    def slots(self) -> list[Slot]:
+        alike = (slot for slot in self.source.slots if slot.concept == self.concept)
+        return list(dict.fromkeys(replace(slot, test=self.stages[-1], target=None) for slot in alike))
 
     async def run(self, runner: Runner) -> list[Choice]:
         *validation, test = self.stages

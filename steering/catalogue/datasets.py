@@ -52,7 +52,7 @@ def _whats_up_question(row: Row, number: int) -> Question:
 def _whats_up(part: str, rows: int) -> Benchmark:
     return Benchmark(
         f"whatsup_{part}",
-        (f"ServiceNow/whatsup_controlled_images_{part}_inference_test", "ServiceNow/whatsup_all"),
+        (f"ServiceNow/whatsup_controlled_images_{part}_inference_test",),
         f"*Controlled_Images_{part.upper()}*",
         rows,
         ("image_options", "caption_options", "TARGET"),

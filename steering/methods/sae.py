@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from steering.errors import AccessError
 from steering.methods import Activations, Floats, unit
 from steering.saes import Site
 from steering.vectors import Recipe
@@ -46,9 +47,12 @@ class SaeRecipe(Recipe):
         settings = {"sae": sae, "layer": self.site.layer, "top": self.top, "judge": judge if self.judge else None}
         return super().provenance | settings
 
-    def derive(self, layers: Sequence[Activations]) -> list[Candidate]:
+    def derive(self, layers: Sequence[Activations]) -> list[Candidate] | AccessError:
         layer = layers[self.site.layer]
-        sae = _load(self.site, layer.states.shape[1])
+        try:
+            sae = _load(self.site, layer.states.shape[1])
+        except AccessError as error:  # One failed download must not cost the other layers their turn.
+            return error
         strengths = sae.strengths(layer.states)
         at_anchors = np.stack(
             [strengths[layer.is_anchor & (layer.sentence == n)].max(axis=0) for n in range(layer.sentences)]

@@ -4,20 +4,21 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from steering.catalogue.models import MODELS, OUTLINES
 from steering.registry import BENCHMARKS
 from tests import servers, stand_ins, tiny
-from tests.project import Project
+from tests.project import Project, compile_latex
 
 SECRET, LIMIT, WORKERS = "sk-not-for-the-warehouse", 3, 2
 SIZES = [
     "device=cpu",
-    *(f"models.{model}.layers=1..2" for model in MODELS),
-    *(f"models.{model}.alphas={{mean_shift: [1, 4], probe: 9, sae: 9}}" for model in MODELS),
-    *(f"models.{model}.sae.top=1" for model in MODELS),
+    "models.*.layers=1..2",
+    "models.*.alphas={mean_shift: [1, 4], probe: 9, sae: 9}",
+    "models.*.sae.top=1",
     "studies.main.instructions=3",
     "studies.lora={kind: lora, datasets: [cv_relation, cv_count], ranks: [1, 2], alphas: 8, rates: 0.05}",
     "studies.colour.layers=1",
@@ -67,6 +68,7 @@ def test_plan_names_all_missing_access_at_once_and_still_gives_the_cost(paper):
 
 def test_plan_gives_download_sizes_and_downloads_no_weights(paper):
     assert re.search(r"main .* \d+ MB", paper.planned.stdout)
+    assert "The judge gets at most 1,000 questions" in paper.planned.stdout
     assert not paper.downloaded_by_plan
 
 
@@ -133,6 +135,31 @@ def test_each_model_gets_the_authors_prompt(paper):
     assert [question for _, question in paper.sql(prompts.format("coco_captions"))] == [brief, brief, "caption en"]
     count = "Answer the question by only responding the number. How many items are there in the image?"
     assert [question for _, question in paper.sql(prompts.format("clevr"))] == [count, *[f"answer en {count}"] * 2]
+
+
+def test_vectors_are_extracted_before_adapters_are_trained(paper):
+    assert re.findall("Extracting|Training", paper.submitted.stderr)[:3] == ["Extracting"] * 3
+
+
+def test_the_report_has_the_papers_tables_and_figures(paper):
+    [folder] = (paper.warehouse / "reports").iterdir()
+    tables, figures = ({file.stem for file in folder.glob(pattern)} for pattern in ("tables/*.tex", "figures/*.pdf"))
+    assert {"main", "transfer", "real_world", "lora", *(f"published-{n}" for n in (1, 2, 3, 5))} <= tables
+    for kind in ("heat_map", "matrix", "knockout", "doses", "projections", "sae_features"):
+        assert any(kind in name for name in figures)
+    assert paper.count("comparison") == paper.count("published") == 3 * (2 * 10 + 11 * 4 + 7)
+    assert paper.sql("SELECT DISTINCT test FROM results") == [("bootstrap",)]
+    assert paper.sql("SELECT count(control_gain) FROM entries WHERE study = 'transfer'") == [(3 * 5 * 3,)]
+    assert "missing" not in (folder / "tables/transfer.csv").read_text()
+    assert re.search(r"Workers on .*torch \d", (folder / "index.html").read_text())
+    compile_latex(folder)
+
+
+def test_the_manuals_queries_all_find_something(paper):
+    manual = (Path(__file__).parents[2] / "docs/sql.md").read_text()
+    queries = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
+    assert len(queries) >= 10
+    assert [query for query in queries if not paper.sql(query)] == []
 
 
 def test_workers_rarely_load_a_model(paper):

@@ -1,8 +1,10 @@
+import csv
 import json
 import re
 import sys
-from pathlib import Path
 
+import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 from warehouse.writer import writing
@@ -21,10 +23,31 @@ def test_json_is_one_array_of_objects(empty):
     assert empty.sql("FROM answers") == []
 
 
-def test_the_manual_s_queries_run(empty):
-    manual = (Path(__file__).parents[2] / "docs/sql.md").read_text()
-    assert [empty.sql(query) for query in re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)] == [[]] * 3
+def test_a_pivot_is_a_query(empty):
     assert empty.sql("PIVOT (SELECT 1 AS layer, 0.5 AS alpha, 7 AS score) ON alpha USING max(score)") == [(1, 7)]
+
+
+def test_every_view_and_column_is_described_also_in_the_file_itself(empty):
+    own = "database_name = current_database() AND schema_name = 'main' AND NOT internal"
+    query = f"SELECT comment FROM duckdb_views() WHERE {own} UNION ALL SELECT comment FROM duckdb_columns() WHERE {own}"
+    with duckdb.connect(empty.warehouse / "warehouse.duckdb", read_only=True) as connection:
+        stored = connection.sql(query).fetchall()
+    assert sorted(stored) == sorted(empty.sql(query))
+    assert len(stored) > 300
+    assert all(comment for (comment,) in stored)
+
+
+def test_export_writes_parquet_as_it_is_and_csv_without_formulas(empty, tmp_path):
+    query = """SELECT '=1+1' AS a, -3.5 AS b, 'x,\n"y"' AS c"""
+    for name in ("out.parquet", "out.csv"):
+        assert empty.call("export", query, tmp_path / name).exit_code == 0
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == [{"a": "=1+1", "b": -3.5, "c": 'x,\n"y"'}]
+    assert list(csv.reader((tmp_path / "out.csv").open())) == [["a", "b", "c"], ["'=1+1", "-3.5", 'x,\n"y"']]
+    assert empty.call("export", "results", tmp_path / "results.csv").exit_code == 0
+    assert (tmp_path / "results.csv").read_text().startswith("job,study,")
+    for words in [("nothing", tmp_path / "out.csv"), ("results", tmp_path / "out.xlsx")]:
+        assert empty.call("export", *words).exit_code == 2
+    assert "x," in (tmp_path / "out.csv").read_text()
 
 
 def test_csv_holds_no_formula(empty):

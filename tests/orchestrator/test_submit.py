@@ -68,7 +68,7 @@ def test_submit_prints_its_table_and_status_shows_the_run(first):
     assert "main: tiny on mine" in first.output.stdout
     assert len(re.findall(r"mean_shift +(image|text) +\d", first.output.stdout)) == GROUPS
     assert "\x1b" not in first.output.stdout + first.output.stderr
-    assert "| mean_shift | image |" in (first.warehouse / "reports/look.md").read_text()
+    assert "| mean_shift | image |" in (first.warehouse / "reports/look/report.md").read_text()
     assert re.search(rf"look +finished .* {WHOLE} +0 +0 ", first.call("status").stdout)
 
 

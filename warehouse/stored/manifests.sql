@@ -4,7 +4,6 @@ CREATE TABLE stored.manifests (
     job VARCHAR NOT NULL,
     digest BIGINT NOT NULL,  -- of all that the manifest holds
     submitted_at TIMESTAMP NOT NULL,  -- UTC, as are all times
-    studies VARCHAR[] NOT NULL,
-    is_whole BOOLEAN NOT NULL,  -- Otherwise it replaces only those studies.
+    is_whole BOOLEAN NOT NULL,  -- Otherwise it replaces only its own studies.
     resolved VARCHAR NOT NULL  -- JSON: the job with its defaults and model revisions
 );

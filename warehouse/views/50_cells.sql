@@ -27,6 +27,7 @@ SELECT
     coalesce(n = size, false) AS complete,
     size,
     coalesce(unparsed, 0) AS unparsed,
+    search,
     vector
 FROM requests
 JOIN sizes USING (manifest, model, dataset, split)

@@ -1,0 +1,98 @@
+"""A job's report: tables in four formats, figures in two, and one page with everything."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import duckdb
+
+from warehouse import query
+from warehouse.display import Grid, escape
+from warehouse.folder import TABLES, commit
+from warehouse.report import details, findings, latex, layouts
+from warehouse.report.rows import fetch
+
+MOST_DETAILS_PRINTED = 40  # results
+PAGE, STAMP = "index.html", ".contents.json"
+
+
+class Report:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, job: str) -> None:
+        self.connection, self.job = connection, job
+        self.entries = fetch(connection, "FROM entries WHERE job = ? ORDER BY position", job)
+        averaged = any(entry.kind != "grid" for entry in self.entries)
+        averages = fetch(connection, "FROM averages WHERE job = ?", job) if averaged else []
+        public = any(entry.source.startswith("cv_") or entry.tuning_source.startswith("cv_") for entry in self.entries)
+        compared = fetch(connection, "FROM comparison WHERE job = ? ORDER BY position", job) if public else []
+        self.sections = {
+            "Results": list(layouts.tables(self.entries, averages)),
+            "Beside the paper": list(layouts.comparisons(compared, self.entries)),
+            "Cells and checks": list(details.tables(self.entries)),
+            "Other studies": list(findings.tables(connection, job)),
+        }
+
+    def summary(self) -> Iterator[Grid | str]:
+        """For a terminal."""
+        for name, grids in self.sections.items():
+            if name in ("Results", "Other studies") or len(self.entries) <= MOST_DETAILS_PRINTED:
+                yield from grids
+            elif grids:
+                yield f"{name}: {len(grids)} more tables are in the report."
+
+    def write(self, folder: Path) -> Path:
+        """Bring the folder up to date, and return the page. Only files that an earlier report wrote are removed."""
+        stamp, state = folder / STAMP, self._state()
+        before = json.loads(stamp.read_text()) if stamp.exists() else {"state": None, "files": []}
+        if before["state"] != state or not all((folder / name).exists() for name in before["files"]):
+            files = dict(self._files())
+            for name, data in files.items():
+                commit(folder / name, data if isinstance(data, bytes) else data.encode())
+            for stale in folder.glob("*/*"):
+                if (name := str(stale.relative_to(folder))) in before["files"] and name not in files:
+                    stale.unlink()
+            commit(stamp, json.dumps({"state": state, "files": [*files]}).encode())
+        return folder / PAGE
+
+    def _state(self) -> str:
+        """Rows are only ever added, so their counts and this package's code settle what a report holds."""
+        counts = ", ".join(f"(SELECT count(*) FROM stored.{table})" for table in TABLES)
+        stored = self.connection.sql(f"SELECT {counts}, (SELECT max(manifest) FROM stored.manifests)").fetchall()
+        code = (file for file in sorted(Path(__file__).parents[1].rglob("*.*")) if file.suffix != ".pyc")
+        return hashlib.sha256(b"".join([repr(stored).encode(), *map(Path.read_bytes, code)])).hexdigest()
+
+    def _files(self) -> Iterator[tuple[str, str | bytes]]:
+        from warehouse.report import figures, page  # matplotlib is slow to import.
+
+        grids = [grid for section in self.sections.values() for grid in section]
+        pictures = figures.draw(self.connection, self.job, self.entries)
+        tables = dict(zip(_file_names("tables", (grid.name for grid in grids)), grids, strict=True))
+        drawn = dict(zip(_file_names("figures", (picture.name for picture in pictures)), pictures, strict=True))
+        for name, grid in tables.items():
+            yield from [(f"{name}.tex", latex.table(grid)), (f"{name}.csv", _csv([grid.flat_header, *grid.rows]))]
+        for name, picture in drawn.items():
+            yield from ((f"{name}.{kind}", data) for kind, data in picture.files.items())
+        if self.entries:
+            values = (["" if value is None else str(value) for value in vars(e).values()] for e in self.entries)
+            yield "entries.csv", _csv([vars(self.entries[0]), *values])
+        images = (f"![]({name}.png)\n\n{escape(picture.caption)}\n" for name, picture in drawn.items())
+        yield "report.md", "\n".join([f"# {escape(self.job)}\n", *(grid.markdown() for grid in grids), *images])
+        yield "report.tex", latex.document(self.job, [*tables], [(name, p.caption) for name, p in drawn.items()])
+        yield PAGE, page.render(self.connection, self.job, self.entries, self.sections, pictures)
+
+
+def _file_names(folder: str, names: Iterable[str]) -> Iterator[str]:
+    """Names that any file system and LaTeX will take, and that differ."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[plain := re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:120] or "untitled"] += 1
+        yield f"{folder}/{plain}" + f"--{seen[plain]}" * (seen[plain] > 1)
+
+
+def _csv(rows: Iterable[Iterable[str]]) -> bytes:
+    csv.writer(out := io.StringIO()).writerows(map(query.inert, row) for row in rows)
+    return out.getvalue().encode("utf-8-sig")  # Without the mark, Excel misreads the daggers.

@@ -1,0 +1,87 @@
+"""Tables as booktabs LaTeX, which needs the packages booktabs, graphicx and longtable."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from warehouse.display import NUMERIC, Grid
+
+LONGEST_FLOAT = 45  # rows; a longer table runs over pages
+SPECIAL = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*-`',"},  # Bare, these make ligatures or follow a row's end.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\u2020": r"\dag{}",
+    "\u2026": r"\dots{}",
+    "\u2264": r"$\leq$",
+}
+# What pdfLaTeX can set, besides ASCII: accented Latin letters, dashes and quotes.
+SETTABLE = re.compile(r"[ -~\u00c0-\u00ff\u0141\u0142\u0152\u0153\u2013\u2014\u2018\u2019\u201c\u201d]")
+DOCUMENT = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage{lmodern}
+\usepackage[landscape,margin=15mm]{geometry}
+\usepackage{booktabs,graphicx,longtable}
+\setlength{\LTcapwidth}{\linewidth}
+\begin{document}
+\section*{%s}
+%s
+\end{document}
+"""
+
+
+def escape(text: str) -> str:
+    def one(character: str) -> str:
+        is_accented = "\u0100" <= character <= "\u017f" and unicodedata.decomposition(character)[:1] == "0"
+        if character in SPECIAL or SETTABLE.match(character) or is_accented:
+            return SPECIAL.get(character, character)
+        return f"\\textless{{}}U+{ord(character):04X}\\textgreater{{}}"
+
+    return re.sub(r"(?<=\w)\{([-,'])\}(?=[\w ])", r"\1", "".join(map(one, " ".join(text.split()))))
+
+
+def _cell(text: str) -> str:
+    if not NUMERIC.fullmatch(text) or text == "-":
+        return escape(text)
+    number = text.rstrip("*\u2020 ")
+    stars = text[len(number) :].strip().replace("\u2020", r"\dagger")
+    return escape(number).replace("{-}", "$-$") + (f"\\rlap{{$^{{{stars}}}$}}" if stars else "")
+
+
+def _line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def table(grid: Grid) -> str:
+    head, column, underlines = [r"\toprule"], 1, ""
+    for group, span in grid.spans:
+        underlines += f"\\cmidrule(lr){{{column}-{column + span - 1}}}" * bool(group)
+        column += span
+    if grid.groups:
+        head += [_line([f"\\multicolumn{{{span}}}{{c}}{{{escape(group)}}}" for group, span in grid.spans]), underlines]
+    head += [_line(list(map(escape, grid.header))), r"\midrule"]
+    body = ["\\midrule\n" * (n in grid.rules) + _line(list(map(_cell, row))) for n, row in enumerate(grid.rows)]
+    columns = "".join("r" if numeric else "l" for numeric in grid.numeric)
+    caption = f"\\caption{{{escape(f'{grid.title}. {grid.caption}')}}}"
+    if len(grid.rows) > LONGEST_FLOAT:
+        start = [rf"{{\footnotesize\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head]
+        return "\n".join([*start, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}", ""])
+    start = [r"\begin{table}[htbp]", r"\centering\small", caption, r"\smallskip"]
+    fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", rf"\begin{{tabular}}{{{columns}}}"]
+    return "\n".join([*start, *fitted, *head, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+
+
+def document(title: str, tables: Sequence[str], figures: Sequence[tuple[str, str]]) -> str:
+    """Gather files of tables, and of figures with their captions. LaTeX holds back only so many floats."""
+    picture = r"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]"
+    parts = [f"\\input{{{file}}}" for file in tables]
+    parts += [
+        f"\\begin{{figure}}[htbp]\\centering{picture}{{{file}}}\\caption{{{escape(text)}}}\\end{{figure}}"
+        for file, text in figures
+    ]
+    return DOCUMENT % (escape(title), "\n".join(part + "\n\\clearpage" * (n % 8 == 7) for n, part in enumerate(parts)))
