@@ -30,7 +30,7 @@ class BatchedHooks:
                 batch = steers[start : start + self.batch_size]
                 replies += self._generate(prompt, embeddings, batch, request.max_new_tokens)
             by_steer = dict(zip(steers, replies, strict=True))
-            answers.append([by_steer[steer] for steer in request.edits if steer])
+            answers.append([by_steer[steer] for steer in request.edits if isinstance(steer, Steer)])
         return answers
 
     def _generate(self, prompt: Prompt, embeddings: Tensor, steers: Sequence[Steer], limit: int) -> list[Reply]:

@@ -30,7 +30,7 @@ class JobFile:
         self.path = next((path for path in (name, *shipped) if path.is_file()), name)
         self.problems: list[str] = []
         self.missing: list[str] = []  # folders, repositories and keys, without which the job can still be costed
-        self.changes: dict[Place, Any] = {}
+        self.changes: dict[tuple[str, ...], Any] = {}
         try:
             self.document = YAML().load(read_text(self.path))  # YAML 1.2, where `on` and `no` stay words
         except MarkedYAMLError as error:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import accumulate, chain, groupby, zip_longest
 
 from rich import box
 from rich.table import Table
@@ -28,6 +28,7 @@ class Grid:
     groups: Sequence[str] = ()  # a heading above each column's; equal neighbours are joined
     rules: Collection[int] = ()  # the rows that start a section
     name: str = ""  # for its files
+    merged: Collection[int] = ()  # the rows that repeat one figure under each column of a group
 
     @property
     def numeric(self) -> list[bool]:
@@ -36,6 +37,12 @@ class Grid:
     @property
     def spans(self) -> list[tuple[str, int]]:
         return [(group, len(list(columns))) for group, columns in groupby(self.groups)]
+
+    def cells(self, number: int) -> list[tuple[int, str, int]]:
+        """A row for formats that can join cells: each one's first column, text and width."""
+        spans = [[span] if group and number in self.merged else [1] * span for group, span in self.spans]
+        widths = [*chain(*spans)] or [1] * len(self.header)
+        return [(at, self.rows[number][at], width) for at, width in zip(accumulate([0, *widths]), widths, strict=False)]
 
     @property
     def flat_header(self) -> list[str]:

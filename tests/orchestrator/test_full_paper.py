@@ -19,6 +19,8 @@ SIZES = [
     "models.*.layers=1..2",
     "models.*.alphas={mean_shift: [1, 4], probe: 9, sae: 9}",
     "models.*.sae.top=1",
+    "datasets.*.max_new_tokens=1",  # One letter or digit is often a readable answer.
+    "datasets.coco_captions.max_new_tokens=6",
     "studies.main.instructions=3",
     "studies.lora={kind: lora, datasets: [cv_relation, cv_count], ranks: [1, 2], alphas: 8, rates: 0.05}",
     "studies.colour.layers=1",
@@ -116,6 +118,7 @@ def test_transfer_keeps_the_layer_and_alpha_and_picks_the_target_on_validation(p
         ) = 1 ORDER BY ALL
     """
     assert paper.sql(chosen) == paper.sql(best)
+    assert len({target for *_, target in paper.sql(chosen)}) == 3
     assert paper.sql("SELECT DISTINCT tuned_on FROM results WHERE dataset = 'clevr'") == [("cv_count",)]
 
 

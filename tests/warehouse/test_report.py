@@ -25,11 +25,12 @@ def test_table_one_has_tokens_down_and_methods_across(tmp_path):
     grid = tables(job.result(*SLIGHT, method="prompt", target=None), tmp_path)["s"]
     assert grid.flat_header == ["model", "tokens", "d: probe", "d: sae"]
     assert grid.rows == [
-        ["m", "baseline", "50.0", ""],
+        ["m", "baseline", "50.0", "50.0"],
         ["", "text", "100.0 (+50.0)*\u2020", "50.0 (+0.0)"],
         ["", "image", "missing", ""],
-        ["", "prompting", "50.0 (+0.0)", ""],
+        ["", "prompting", "50.0 (+0.0)", "50.0 (+0.0)"],
     ]
+    assert [[width for _, _, width in grid.cells(row)] for row in (0, 1)] == [[1, 1, 2], [1, 1, 1, 1]]
     assert "one-sided exact paired (McNemar) test" in grid.caption
 
 

@@ -73,7 +73,8 @@ class Report:
         tables = dict(zip(_file_names("tables", (grid.name for grid in grids)), grids, strict=True))
         drawn = dict(zip(_file_names("figures", (picture.name for picture in pictures)), pictures, strict=True))
         for name, grid in tables.items():
-            yield from [(f"{name}.tex", latex.table(grid)), (f"{name}.csv", _csv([grid.flat_header, *grid.rows]))]
+            yield f"{name}.tex", latex.table(grid)
+            yield f"{name}.csv", _csv([grid.flat_header, *grid.rows])
         for name, picture in drawn.items():
             yield from ((f"{name}.{kind}", data) for kind, data in picture.files.items())
         if self.entries:

@@ -1,4 +1,4 @@
-"""Tables as booktabs LaTeX, which needs the packages booktabs, graphicx and longtable."""
+"""Tables as booktabs LaTeX, which needs the packages booktabs and graphicx."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from warehouse.display import NUMERIC, Grid
 
-LONGEST_FLOAT = 45  # rows; a longer table runs over pages
+MOST_ROWS = 32
 SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*-`',"},  # Bare, these make ligatures or follow a row's end.
@@ -26,8 +26,7 @@ DOCUMENT = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage{lmodern}
 \usepackage[landscape,margin=15mm]{geometry}
-\usepackage{booktabs,graphicx,longtable}
-\setlength{\LTcapwidth}{\linewidth}
+\usepackage{booktabs,graphicx}
 \begin{document}
 \section*{%s}
 %s
@@ -58,22 +57,34 @@ def _line(cells: Sequence[str]) -> str:
 
 
 def table(grid: Grid) -> str:
+    """A table too long for a page is cut into several."""
+    parts = -(-len(grid.rows) // MOST_ROWS)
+    size = -(-len(grid.rows) // parts)
+    return "\\clearpage\n".join(_part(grid, range(len(grid.rows))[n * size : (n + 1) * size]) for n in range(parts))
+
+
+def _part(grid: Grid, rows: range) -> str:
     head, column, underlines = [r"\toprule"], 1, ""
     for group, span in grid.spans:
         underlines += f"\\cmidrule(lr){{{column}-{column + span - 1}}}" * bool(group)
         column += span
     if grid.groups:
-        head += [_line([f"\\multicolumn{{{span}}}{{c}}{{{escape(group)}}}" for group, span in grid.spans]), underlines]
+        head += [_line([_across(escape(group), span) for group, span in grid.spans]), underlines]
     head += [_line(list(map(escape, grid.header))), r"\midrule"]
-    body = ["\\midrule\n" * (n in grid.rules) + _line(list(map(_cell, row))) for n, row in enumerate(grid.rows)]
+    body = [
+        "\\midrule\n" * (n in grid.rules and n != rows[0])
+        + _line([_across(_cell(text), width) if width > 1 else _cell(text) for _, text, width in grid.cells(n)])
+        for n in rows
+    ]
     columns = "".join("r" if numeric else "l" for numeric in grid.numeric)
-    caption = f"\\caption{{{escape(f'{grid.title}. {grid.caption}')}}}"
-    if len(grid.rows) > LONGEST_FLOAT:
-        start = [rf"{{\footnotesize\begin{{longtable}}{{{columns}}}", caption + r" \\", *head, r"\endfirsthead", *head]
-        return "\n".join([*start, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}", ""])
-    start = [r"\begin{table}[htbp]", r"\centering\small", caption, r"\smallskip"]
+    caption = escape(f"{grid.title}, continued." if rows[0] else f"{grid.title}. {grid.caption}")
+    start = [r"\begin{table}[htbp]", r"\centering\small", f"\\caption{{{caption}}}", r"\smallskip"]
     fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", rf"\begin{{tabular}}{{{columns}}}"]
     return "\n".join([*start, *fitted, *head, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+
+
+def _across(text: str, columns: int) -> str:
+    return f"\\multicolumn{{{columns}}}{{c}}{{{text}}}"
 
 
 def document(title: str, tables: Sequence[str], figures: Sequence[tuple[str, str]]) -> str:

@@ -1,6 +1,7 @@
 """A study's results in the first paper's layouts: its Table 1, its Tables 2 and 5, and its Table 3."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from warehouse.display import Grid, figure
@@ -8,12 +9,15 @@ from warehouse.report.rows import MISSING, Row, grouped, marks, stars_caption, w
 
 MOST_COLUMNS = 6  # of results, in one table
 ACCURACIES = {"choice", "number", "exact"}  # Only these are alike enough to average over datasets.
+Means = dict[tuple[object, ...], float | None]  # by in_distribution, dataset, model and variant
 Section = list[list[str]]
 
 
 def tables(entries: Sequence[Row], averages: Sequence[Row]) -> Iterator[Grid]:
     for family, members in grouped(entries, "family").items():
-        means = {(a.in_distribution, a.dataset, a.model, a.variant): a.gain for a in averages if a.family == family}
+        means: Means = {
+            (a.in_distribution, a.dataset, a.model, a.variant): a.gain for a in averages if a.family == family
+        }
         if members[0].method == "lora":
             yield _by_model(members, means)
         elif members[0].kind == "transfer":
@@ -39,7 +43,7 @@ def _baseline(entries: Sequence[Row]) -> str:
     return figure(entries[0].baseline, ".1f", MISSING)
 
 
-def _mean(means: dict[object, float | None], *key: object) -> str:
+def _mean(means: Means, *key: object) -> str:
     return figure(means[key], "+.1f", MISSING) if key in means else ""
 
 
@@ -61,35 +65,36 @@ def _grid(
 
 
 def _by_target(entries: Sequence[Row], name: str) -> Grid:
-    """As Table 1. A row's one figure for a dataset stands under the first method."""
+    """As Table 1."""
     methods, datasets, sections = _vectors(entries), grouped(entries, "dataset"), []
     columns = [(dataset, method) for dataset in datasets for method in methods]
     for model, own in grouped(entries, "model").items():
         at, of = grouped(own, "dataset", "variant", "target"), grouped(own, "dataset")
-        rows = [[model, "baseline", *(_baseline(of[d]) * (m == methods[0]) for d, m in columns)]]
+        rows = [[model, "baseline", *(_baseline(of[d]) for d, _ in columns)]]
         for target in filter(None, grouped(own, "target")):
             rows.append(["", target, *(_shown(at.get((d, m, target))) for d, m in columns)])
         if "prompt" in grouped(own, "variant"):
-            rows.append(
-                ["", "prompting", *(_shown(at.get((d, "prompt", None))) * (m == methods[0]) for d, m in columns)]
-            )
+            rows.append(["", "prompting", *(_shown(at.get((d, "prompt", None))) for d, _ in columns)])
         sections.append(rows)
     header, groups = ["model", "tokens", *(m for _, m in columns)], ["", "", *(d for d, _ in columns)]
-    return _grid(header, sections, entries, name, "scores by steered tokens and method", groups)
+    grid = _grid(header, sections, entries, name, "scores by steered tokens and method", groups)
+    return replace(grid, merged=[n for n, row in enumerate(grid.rows) if row[1] in ("baseline", "prompting")])
 
 
 def _by_concept(entries: Sequence[Row], name: str) -> Grid:
     concepts, sections = [*grouped(entries, "concept")], []
     for (model, dataset), own in grouped(entries, "model", "dataset").items():
-        rows = [[model, dataset, "baseline", _baseline(own), *[""] * (len(concepts) - 1)]]
-        for target, some in grouped(own, "target").items():
-            rows.append(["", "", target or "prompting", *(_shown(grouped(some, "concept").get(c)) for c in concepts)])
+        rows = [
+            ["", "", "", target or "prompting", *(_shown(grouped(some, "concept").get(c)) for c in concepts)]
+            for target, some in grouped(own, "target").items()
+        ]
+        rows[0][:3] = model, dataset, _baseline(own)
         sections.append(rows)
-    header = ["model", "dataset", "tokens", *concepts]
+    header = ["model", "dataset", "baseline", "tokens", *concepts]
     return _grid(header, sections, entries, name, f"{entries[0].variant} of each concept on each dataset")
 
 
-def _by_method(entries: Sequence[Row], means: dict[object, float | None]) -> Grid:
+def _by_method(entries: Sequence[Row], means: Means) -> Grid:
     """As Tables 2 and 5."""
     methods, sections = sorted(grouped(entries, "variant"), key=lambda method: method != "prompt"), []
 
@@ -107,11 +112,11 @@ def _by_method(entries: Sequence[Row], means: dict[object, float | None]) -> Gri
         )
     if sections[1:] and all(entry.metric in ACCURACIES and entry.tuned_on != entry.dataset for entry in entries):
         sections.append([average(["average gain", "", ""], False, None)])
-    about = f"transfer of what was tuned on {' and '.join(grouped(entries, 'tuned_on'))}"
+    about = f"as tuned on {' and '.join(grouped(entries, 'tuned_on'))}"
     return _grid(["dataset", "concept", "model", "baseline", *methods], sections, entries, entries[0].family, about)
 
 
-def _by_model(entries: Sequence[Row], means: dict[object, float | None]) -> Grid:
+def _by_model(entries: Sequence[Row], means: Means) -> Grid:
     """As Table 3."""
     models, sections = [*grouped(entries, "model")], []
     for is_own, label in [(True, "in distribution"), (False, "out of distribution")]:

@@ -1,0 +1,19 @@
+"""The command line. Each command imports what it needs, so that the quick ones start quickly."""
+
+import typer
+
+from orchestrator.cli import reading, running
+
+app = typer.Typer(
+    help="Sweep activation steering over layers and strengths, and query every answer in SQL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(running.submit)
+app.command()(running.plan)
+app.command("status")(reading.show_status)
+app.command()(reading.sql)
+app.command()(reading.report)
+app.command()(reading.export)
+app.command()(running.instructions)

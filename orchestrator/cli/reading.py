@@ -1,0 +1,73 @@
+"""Commands that read a warehouse."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import duckdb
+import typer
+
+import warehouse
+from orchestrator.cli.terminal import RESULTS, Root, explained, show
+from steering.errors import InputError, unknown
+from warehouse import query, status
+from warehouse.folder import Folder
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def show_status(root: Root = RESULTS) -> None:
+    """Show the progress, throughput and failures of running and past jobs."""
+    with explained(), warehouse.open(root) as connection:
+        show(status.runs(connection, status.is_being_written(Folder(root))))
+        if (failures := status.failures(connection)).rows:
+            show(failures)
+
+
+def sql(
+    text: Annotated[str, typer.Argument(metavar="QUERY", help="Try the views answers, cells and results.")],
+    style: Annotated[Format, typer.Option("--format")] = Format.table,
+    root: Root = RESULTS,
+) -> None:
+    """Query the warehouse, also while a sweep runs."""
+    with explained(duckdb.Error), warehouse.open(root) as connection:
+        rows = query.select(connection, text)
+        if style == Format.table:
+            show(query.as_grid(rows))
+        else:
+            (query.write_csv if style == Format.csv else query.write_json)(rows, sys.stdout)
+
+
+def report(
+    job: Annotated[str | None, typer.Argument(help="A job's name; by default, every job.")] = None,
+    out: Annotated[Path | None, typer.Option(help="By default, reports/ in the warehouse's folder.")] = None,
+    root: Root = RESULTS,
+) -> None:
+    """From stored answers alone, print a job's tables, and write them with its figures as HTML, LaTeX and more."""
+    from warehouse.report import Report
+
+    with explained(OSError), warehouse.open(root) as connection:
+        jobs = [name for (name,) in connection.sql("SELECT job FROM jobs ORDER BY job").fetchall()]
+        if job and job not in jobs:
+            raise InputError(unknown("job", job, jobs))
+        for name in [job] if job else jobs:
+            show(*(each := Report(connection, name)).summary())
+            show(f"Report: {each.write((out or Folder(root).reports) / name)}")
+
+
+def export(
+    what: Annotated[str, typer.Argument(metavar="VIEW", help="A view, such as answers or results, or a query.")],
+    out: Annotated[Path, typer.Argument(metavar="FILE", help="A name that ends in .parquet or .csv.")],
+    root: Root = RESULTS,
+) -> None:
+    """Write a view or a query's rows to a file."""
+    with explained(duckdb.Error, OSError), warehouse.open(root) as connection:
+        if out.suffix not in (".parquet", ".csv"):
+            raise InputError(f"{out}: expected a name that ends in .parquet or .csv")
+        query.export(query.select(connection, f"FROM {what}" if what.replace(".", "_").isidentifier() else what), out)
+    show(f"Wrote {out}")

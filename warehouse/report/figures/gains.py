@@ -1,0 +1,71 @@
+"""Gains as coloured matrices: layers by alphas, and datasets by concepts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from warehouse.display import figure as number
+from warehouse.report.figures.panels import Drawn, panels
+from warehouse.report.rows import MISSING, Row, grouped, marks, stars_caption
+
+GAINS = matplotlib.colormaps["RdBu"].with_extremes(bad="#bbbbbb")
+TOKENS = {"both": "text and image tokens", None: "prompting"}
+
+
+def _gain_panels(
+    rows: Sequence[Row], down: str, across: str, cell: tuple[float, float]
+) -> tuple[Figure, list[tuple[Any, Row, int, int]], float]:
+    """A coloured matrix of gains for each target, on one scale about zero. Return each row's place, and that scale."""
+    targets, ys, xs = grouped(rows, "target"), [*grouped(rows, down)], [*grouped(rows, across)]
+    if down == "layer":
+        ys, xs = sorted(ys), sorted(xs)
+    size = max(2.2, cell[0] * len(xs) + 0.5), max(2.4, cell[1] * len(ys) + 1.3)
+    figure, axes = panels([TOKENS.get(target, f"{target} tokens") for target in targets], *size, sharey=True)
+    limit, places = max([abs(row.gain) for row in rows if row.gain] or [1]), []
+    for ax, own in zip(axes, targets.values(), strict=True):
+        gains = np.full((len(ys), len(xs)), np.nan)
+        for row in own:
+            y, x = ys.index(getattr(row, down)), xs.index(getattr(row, across))
+            gains[y, x] = np.nan if row.gain is None else row.gain
+            places.append((ax, row, x, y))
+        image = ax.imshow(gains, cmap=GAINS, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
+        ax.set_xticks(range(len(xs)), [x.replace("_", "\n") if isinstance(x, str) else f"{x:g}" for x in xs])
+        ax.set_yticks(range(len(ys)), map(str, ys))
+        ax.set_xlabel(across)
+    axes[0].set_ylabel(down)
+    figure.colorbar(image, ax=axes, label="gain (points)")
+    return figure, places, limit
+
+
+def heat_maps(rows: Sequence[Row], entries: Sequence[Row]) -> Drawn:
+    chosen = {(entry.study, entry.dataset, entry.cell_id) for entry in entries}
+    for (study, model, dataset, concept, method, params), own in grouped(
+        rows, "study", "model", "dataset", "concept", "method", "params"
+    ).items():
+        figure, places, _ = _gain_panels(own, "layer", "alpha", (0.38, 0.19))
+        for ax, row, x, y in places:
+            if (study, dataset, row.cell_id) in chosen:
+                ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=2, clip_on=False, zorder=3))
+        about = f"{model} on {dataset}, {method} for {concept}{'' if params == '{}' else f' {params}'}"
+        caption = f"{study}: train gain of {about}. The chosen cell is outlined, and grey is missing."
+        yield f"{study}-{model}-{dataset}-{concept}-{method}", caption, figure
+
+
+def matrices(entries: Sequence[Row]) -> Drawn:
+    for (study, model, variant), own in grouped(
+        (e for e in entries if e.kind == "grid"), "study", "model", "variant"
+    ).items():
+        if len(grouped(own, "dataset", "concept")) > len(grouped(own, "dataset")):
+            figure, places, limit = _gain_panels(own, "dataset", "concept", (0.9, 0.6))
+            for ax, row, x, y in places:
+                cell = "" if row.layer is None else f"\nL{row.layer}, \u03b1 {row.alpha:g}"
+                text = MISSING if row.gain is None else number(row.gain, "+.1f") + marks(row) + cell
+                ax.text(
+                    x, y, text, ha="center", va="center", color="white" if abs(row.gain or 0) > 0.6 * limit else "black"
+                )
+            caption = f"{study}: test gain of {model} from each concept's {variant}, with the chosen layer and alpha."
+            yield f"{study}-{model}-{variant}-matrix", f"{caption} {stars_caption(own)}", figure

@@ -1,0 +1,23 @@
+"""A figure as a row of panels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+PANELS_ACROSS = 4
+
+Drawn = Iterator[tuple[str, str, Figure]]  # name, caption, figure
+
+
+def panels(
+    titles: Sequence[str], width: float, height: float, across: int = PANELS_ACROSS, **shared: Any
+) -> tuple[Figure, list[Any]]:
+    columns, lines = min(len(titles), across), -(-len(titles) // across)
+    figure = Figure((width * columns + 0.9, height * lines), layout="constrained")
+    axes = list(figure.subplots(lines, columns, squeeze=False, **shared).flat)
+    for spare in axes[len(titles) :]:
+        spare.remove()
+    for ax, title in zip(axes, titles, strict=False):
+        ax.set_title(title)
+    return figure, axes[: len(titles)]
