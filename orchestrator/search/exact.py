@@ -12,6 +12,8 @@ from orchestrator.search import BASELINE, WORST, Board, Pairs, Search
 # How far past the leader's loss a round takes cells. Small rounds share less work, but while the leader has made
 # hardly any mistake, one more is enough to put a cell behind.
 FIRST_STEP, GROWTH, LONGEST_STEP = 0.9, 0.2, 0.015  # in mistakes; as shares of that loss, and of the samples
+ROUND = 1.5  # A round's pairs in one group, for each sample of the split
+CLEAN = 0.1  # mistakes for each sample seen
 LEAST_EXPECTED = 0.03  # Even the easiest sample trips some cells, and a round must end.
 
 
@@ -30,10 +32,19 @@ def wanted(board: Board) -> Pairs:
         on_its_way = board.taken[group] & ~board.known(group)
         projected = board.loss_so_far(group) + on_its_way @ expected
         least = projected[alive].min()
-        ceiling = min(least + min(FIRST_STEP * WORST + GROWTH * least, longest), best)
+        ceiling = min(least + min(FIRST_STEP * WORST + GROWTH * least, longest), best + FIRST_STEP * WORST)
         untaken = ~board.taken[group][:, order] & alive[:, None]
         cost = untaken * expected[order]
-        want[group, order] = untaken & (projected[:, None] + cost.cumsum(axis=1) - cost <= ceiling)
+        runs = untaken & (projected[:, None] + cost.cumsum(axis=1) - cost <= ceiling)
+        # A leader whose run has been nearly clean at least doubles what it has seen.
+        seen = board.taken[group].sum(axis=1)
+        clean = (projected == least) & (projected <= CLEAN * seen * WORST)
+        runs |= untaken & clean[:, None] & (untaken.cumsum(axis=1) <= seen[:, None])
+        # Only the first few go on, since one that ends without a loss spares all that follow it in the order of ties.
+        queue = np.argsort(projected, kind="stable")
+        lengths = runs.sum(axis=1)[queue]
+        runs[queue[lengths.cumsum() - lengths >= ROUND * board.loss.shape[1]]] = False
+        want[group, order] = runs
     return want
 
 

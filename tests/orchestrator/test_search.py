@@ -64,3 +64,29 @@ def test_halving_chooses_the_same_whatever_else_is_stored():
     rng = np.random.default_rng(1)
     scores = rng.integers(0, 2, (41, 100)).astype(float)
     assert len({play("halving", scores, [40], rng, stored)[0][0] for stored in (0, 0.5, 1)}) == 1
+
+
+def rounds(board, scores):
+    """Run exact search with answers that come at once, and count its rounds."""
+    count = 0
+    while (wanted := SEARCHES.load("exact").wanted(board)).any():
+        board.record(*np.nonzero(wanted), scores[wanted])
+        count += 1
+    return count
+
+
+def test_a_flawless_cell_spares_those_that_follow_it_in_the_order_of_ties():
+    scores, board = np.ones((97, 200)), Board.empty([96], 200)
+    scores[:20, 7] = 0
+    rounds(board, scores)
+    assert board.taken[20].all()
+    assert board.taken.mean() < 0.2
+
+
+def test_a_cell_that_can_only_tie_is_not_fed_one_sample_at_a_time():
+    scores, board = np.ones((3, 200)), Board.empty([2], 200)
+    scores[:, 7] = 0
+    board.record(np.array([[0], [2]]), np.arange(200), scores[0])
+    board.record(np.array([1]), 7, np.zeros(1))
+    assert rounds(board, scores) < 20
+    assert board.taken.all()
