@@ -68,7 +68,7 @@ SHAPES = {"paligemma2-3b": paligemma2_3b, "idefics3-8b": idefics3_8b}
 class RandomCodec(Codec):
     """Makes up pixels and token ids of the right shapes, seeded by the request's text."""
 
-    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int) -> Prompt:
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
         rng, vision = np.random.default_rng(int(text)), self.config.vision_config
         image, patches = self.config.image_token_id, (vision.image_size // vision.patch_size) ** 2
         if paligemma := self.config.model_type == "paligemma":

@@ -91,7 +91,7 @@ def winners(folder: Path, train: int) -> None:
 
 
 def main() -> None:
-    parts = {"steady": (steady, 10 * len(CORES)), "exact": (exact, 200), "winners": (winners, 200)}
+    parts = {"steady": (steady, 8 * len(CORES)), "exact": (exact, 200), "winners": (winners, 200)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--samples", type=int, help="in the train split")

@@ -3,11 +3,12 @@
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from steering.identity import key
-from steering.samples import Sample
+from steering.samples import Sample, spaced
 from steering.vectors import Recipe
+from workers.edits import Borrow, Rewrite
 from workers.engine import Setup
 from workers.lora import LoraRecipe
 
@@ -21,35 +22,102 @@ class Steering:
     target: str
     layer: int
     alpha: float
+    operation: str = "add"
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return "add", self.recipe.key, self.target, self.layer, self.alpha + 0.0  # -0.0 becomes 0.0
+        return self.operation, self.recipe.key, self.target, self.layer, self.alpha + 0.0  # -0.0 becomes 0.0
 
     @property
     def labels(self) -> Labels:
-        vector = {"method": self.recipe.method, "vector": self.recipe.file_name, "params": self.recipe.params}
+        params = self.recipe.params | ({} if self.operation == "add" else {"operation": self.operation})
+        vector = {"method": self.recipe.method, "vector": self.recipe.file_name, "params": params}
         return vector | {"concept": self.concept, "target": self.target, "layer": self.layer, "alpha": self.alpha}
 
     def __str__(self) -> str:
         return f"{self.recipe.method} on {self.target}, layer {self.layer}, alpha {self.alpha:g}"
 
 
+class Wording(Protocol):
+    """A rule that gives each sample another prompt."""
+
+    @property
+    def identity(self) -> object:
+        """All that decides its text, besides the sample."""
+        ...
+
+    def __call__(self, sample: Sample) -> str: ...
+
+
+@dataclass(frozen=True)
+class Instructed:
+    """The sample's prompt, with an instruction before the question."""
+
+    identity: str
+
+    def __call__(self, sample: Sample) -> str:
+        return spaced(sample.lead, self.identity, sample.question)
+
+
+@dataclass(frozen=True)
+class Donated:
+    """The sample's prompt, with one of its donors in place of the question."""
+
+    identity: int
+
+    def __call__(self, sample: Sample) -> str:
+        return spaced(sample.lead, sample.donors[self.identity])
+
+
 @dataclass(frozen=True)
 class Prompting:
     concept: str
-    instruction: str
+    wording: Wording
+    method: str = "prompt"
+    params: Labels = field(default_factory=dict, hash=False)
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return "instruct", self.instruction
+        return "rewrite", self.wording.identity
 
     @property
     def labels(self) -> Labels:
-        return {"concept": self.concept, "method": "prompt", "params": {"instruction": self.instruction}}
+        return {"concept": self.concept, "method": self.method, "params": self.params}
+
+    def edit(self, sample: Sample) -> Rewrite:
+        return Rewrite(self.wording(sample))
 
     def __str__(self) -> str:
-        return f"the prompt '{self.instruction:.40}'"
+        return f"{self.method} {' '.join(map(str, self.params.values())):.40}"
+
+
+@dataclass(frozen=True)
+class Borrowing:
+    """A vector that differs for each sample. A task vector replaces the state, and a difference is added to it."""
+
+    concept: str
+    donor: Wording
+    contrast: Wording | None
+    target: str
+    layer: int
+    alpha: float
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        donors = self.donor.identity, self.contrast and self.contrast.identity
+        return "borrow", donors, self.target, self.layer, self.alpha + 0.0
+
+    @property
+    def labels(self) -> Labels:
+        place = {"target": self.target, "layer": self.layer, "alpha": self.alpha}
+        return place | {"concept": self.concept, "method": "diff_mean" if self.contrast else "task_vector"}
+
+    def edit(self, sample: Sample) -> Borrow:
+        contrast = self.contrast(sample) if self.contrast else None
+        return Borrow(self.donor(sample), contrast, self.layer, self.alpha, self.target, replaces=contrast is None)
+
+    def __str__(self) -> str:
+        return f"{self.labels['method']} on {self.target}, layer {self.layer}"
 
 
 @dataclass(frozen=True)
@@ -90,7 +158,7 @@ class Blinding:
 @dataclass(frozen=True)
 class Cell:
     setup: Setup
-    change: Steering | Prompting | Finetuning | Blinding | None = None  # None for the baseline
+    change: Steering | Borrowing | Prompting | Finetuning | Blinding | None = None  # None for the baseline
 
     @cached_property
     def key(self) -> int:

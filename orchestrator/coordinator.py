@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from orchestrator import manifest
 from orchestrator.cells import Cell, Finetuning, Steering
@@ -12,7 +12,7 @@ from orchestrator.plan import Plan
 from orchestrator.progress import Display
 from orchestrator.scheduler import FIRST_VISIT, Lane
 from orchestrator.stage import Choice, Reading, Stage
-from orchestrator.studies import Experiment
+from orchestrator.studies import Experiment, Relations
 from orchestrator.supplier import Supplier
 from orchestrator.sweep import Sweep, now
 from steering.methods.sae import SaeRecipe
@@ -81,6 +81,25 @@ class Coordinator:
 
     def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
         manifest.select(self.manifest, stage, choices, self.writer)
+
+    def replies(self, stage: Stage, cell: Cell) -> list[str] | None:
+        with self.writer.read() as connection:
+            said = dict(
+                connection.execute("SELECT input, reply FROM stored.replies WHERE cell = ?", [cell.key]).fetchall()
+            )
+        return [said[sample.key] for sample in stage.samples] if all(s.key in said for s in stage.samples) else None
+
+    async def conclude(self, study: str, key: int, analyse: Callable[[], Relations]) -> None:
+        with self.writer.read() as connection:
+            known = connection.sql("SELECT analysis, manifest, study FROM stored.analyses").fetchall()
+        if key not in {analysis for analysis, *_ in known}:
+            self.display.say(f"Analysing {study}")
+            for relation, rows in (await asyncio.to_thread(analyse)).items():
+                self.writer.add_rows(relation, [row | {"analysis": key} for row in rows])
+            self.writer.flush()
+        if (key, self.manifest, study) not in known:
+            link = {"analysis": key, "manifest": self.manifest, "study": study, "noted_at": now()}
+            self.writer.add_rows("analyses", [link])
 
     async def _keep_books(self) -> None:
         ingested = time.monotonic()

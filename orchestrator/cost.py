@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from orchestrator.cells import Blinding, Cell, Finetuning, Steering
+from orchestrator.cells import Blinding, Borrowing, Cell, Finetuning, Steering
 from orchestrator.stage import Stage
 from steering.samples import Sample
 from workers.engine import Setup
@@ -11,6 +11,7 @@ from workers.engine import Setup
 # Useful FLOP/s of the fork engine: two recent CPU cores, and a guess at one recent GPU.
 RATES = {("cpu", True): 250e9, ("cpu", False): 500e9, ("cuda", True): 30e12, ("cuda", False): 300e12}  # by "is float32"
 VISION_PARAMETERS_PER_TOKEN = 1.5e9  # A tower is smaller than this, but several patches may make one token.
+TYPICAL_REPLY, BLOCK_SECONDS = 8, 0.0006  # tokens; and for one token of one reply, when it is decoded alone
 TRAINING_IN_PASSES = 4  # forwards and backwards, through plain modules
 
 
@@ -24,15 +25,21 @@ def _seconds(setup: Setup, samples: Sequence[Sample]) -> tuple[float, float]:
 
 def _own_share(cell: Cell) -> float:
     """How many of the blocks a cell runs itself."""
-    shared = cell.change.layer + 1 if isinstance(cell.change, Steering | Blinding) else 0
+    shared = cell.change.layer + 1 if isinstance(cell.change, Steering | Borrowing | Blinding) else 0
     return 1 - shared / cell.setup.checkpoint.depth
 
 
 def answering(stage: Stage, pairs: int) -> float:
     one_pass, seeing = _seconds(stage.subject.setup, stage.samples)
+    alone = min(stage.samples[0].max_new_tokens, TYPICAL_REPLY) * stage.subject.setup.checkpoint.depth * BLOCK_SECONDS
     if stage.subject.setup.engine == "reference":
-        return pairs * (one_pass + seeing)
-    return pairs * one_pass * fmean(map(_own_share, stage.cells)) + min(pairs, len(stage.samples)) * (one_pass + seeing)
+        return pairs * (one_pass + seeing + alone)
+    decoding = pairs * alone * stage.samples[0].fixed
+    return (
+        decoding
+        + pairs * one_pass * fmean(map(_own_share, stage.cells))
+        + min(pairs, len(stage.samples)) * (one_pass + seeing)
+    )
 
 
 def training(change: Finetuning) -> float:

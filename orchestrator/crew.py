@@ -10,6 +10,7 @@ from orchestrator.plan import Plan
 from orchestrator.progress import Display, Tally
 from orchestrator.scheduler import Chore, Lane, Scheduler, Seat, Unit
 from steering.errors import InputError, SampleError
+from steering.samples import Sample
 from workers.edits import Edit
 from workers.engine import Reply, Request
 from workers.worker import Result, tabulate
@@ -18,6 +19,7 @@ PATIENCE_SECONDS = 45
 TURNS_TO_FOLLOW_UP = 20  # of the event loop, for experiments to ask for what they were waiting to ask
 
 Value = TypeVar("Value")
+Edits = Sequence[Edit | Callable[[Sample], Edit] | None]
 
 
 class WorkerError(Exception):
@@ -26,7 +28,7 @@ class WorkerError(Exception):
 
 @dataclass(frozen=True)
 class Running:
-    edits: Sequence[Edit | None]  # by row of the board
+    edits: Edits  # by row of the board
     over: asyncio.Event
 
 
@@ -40,7 +42,7 @@ class Crew:
         self.waiting: dict[Chore, asyncio.Event] = {}
         self.starting: list[asyncio.Task[None]] = []
 
-    async def sweep(self, lane: Lane, edits: Sequence[Edit | None]) -> None:
+    async def sweep(self, lane: Lane, edits: Edits) -> None:
         self._start()
         self.running[lane] = running = Running(edits, asyncio.Event())
         self.scheduler.lanes.append(lane)
@@ -107,8 +109,8 @@ class Crew:
             except SampleError as error:
                 answers[key] = tabulate([[Reply(error=str(error))] * len(rows)])
             else:
-                edits = [running.edits[row] for row in rows.tolist()]
-                manner = sample.fixed, len(sample.lead), sample.watched
+                edits = [edit(sample) if callable(edit := running.edits[row]) else edit for row in rows.tolist()]
+                manner = sample.fixed, sample.chat, sample.watched
                 requests.append(Request(key, images, sample.prompt, sample.max_new_tokens, edits, *manner))
         if requests:
             call = self.actors[unit.seat.number].answer.remote(sweep.stage.subject.setup, requests)

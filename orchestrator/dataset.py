@@ -60,7 +60,7 @@ def read_dataset(
                     raise unfetched.refusal from None
             return Dataset(name, spec, _stand_ins(spec, unfetched), unfetched)
         strict = (spec.parse or job.parse) == "strict"
-        task = Task(spec.metric, spec.instruction.strip(), spec.list_choices, spec.max_new_tokens, strict)
+        task = Task(spec.metric, spec.instruction.strip(), spec.list_choices, spec.max_new_tokens, strict, spec.chat)
         return Dataset(name, spec, task.pose(items)) if items else None
     return None
 

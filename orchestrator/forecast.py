@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import duckdb
@@ -15,7 +15,7 @@ from orchestrator.plan import Plan
 from orchestrator.progress import duration
 from orchestrator.stage import Choice, Reading, Stage
 from orchestrator.stock import Stock
-from orchestrator.studies import Experiment
+from orchestrator.studies import Experiment, Relations
 from orchestrator.sweep import Sweep
 from steering.identity import key
 from steering.methods.sae import SaeRecipe
@@ -78,6 +78,12 @@ class Forecast:
         """Twenty short sentences cost next to nothing."""
 
     def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
+        """A forecast stores nothing."""
+
+    def replies(self, stage: Stage, cell: Cell) -> None:
+        """So there is nothing to analyse."""
+
+    async def conclude(self, study: str, key: int, analyse: Callable[[], Relations]) -> None:
         """A forecast stores nothing."""
 
     async def outcome(self, experiment: Experiment) -> list[Choice]:

@@ -67,9 +67,10 @@ def _study(plan: Plan, name: str) -> dict[str, Any]:
 
 
 def _slot(plan: Plan, position: int, slot: Slot) -> dict[str, Any]:
-    tested, tuned = (plan.spec.datasets[stage.dataset] for stage in (slot.test, slot.tuning))
-    origin = {"checkpoint": slot.test.subject.setup.checkpoint.name, "source": tested.source, "metric": tested.metric}
-    tuning = {"tuned_on": slot.tuning.dataset, "tuning_source": tuned.source}
+    sources = {name: dataset.source for name, dataset in plan.spec.datasets.items()}
+    origin = {"checkpoint": slot.test.subject.setup.checkpoint.name, "metric": slot.test.samples[0].rubric.metric_name}
+    origin["source"] = sources.get(slot.test.dataset, "study")
+    tuning = {"tuned_on": slot.tuning.dataset, "tuning_source": sources.get(slot.tuning.dataset, "study")}
     return vars(slot) | slot.test.labels | origin | tuning | {"position": position}
 
 

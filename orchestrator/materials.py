@@ -39,7 +39,7 @@ class Materials:
     """What fails to resolve is None, and is noted in the job file."""
 
     def __init__(self, file: JobFile, spec: JobSpec, hardware: Hardware, limit: int | None, fetch: bool) -> None:
-        self.file, self.spec, self.hardware = file, spec, hardware
+        self.file, self.spec, self.hardware, self.limit = file, spec, hardware, limit
         self.concept_names = {*BUILT_IN, *spec.concepts}
         self.subject, self.concept, self.release = cache(self._subject), cache(self._concept), cache(self._release)
         self.dataset = cache(lambda name: read_dataset(file, name, spec, self.concept_names, limit, fetch))

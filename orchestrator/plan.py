@@ -18,7 +18,7 @@ from steering.methods.sae import SaeRecipe
 from workers.engine import ENGINES
 from workers.hardware import Hardware
 
-PATH_KEYS = ("file", "instructions", "path", "backbone", "repo")
+PATH_KEYS = ("file", "instructions", "path", "backbone", "repo", "items", "humans")
 
 
 @dataclass(frozen=True)

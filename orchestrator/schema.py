@@ -132,6 +132,7 @@ class DatasetSpec(Spec):
     concept: str
     instruction: str = ""
     model_prefix: bool = True
+    chat: bool = True
     list_choices: bool = False
     max_new_tokens: PositiveInt = 20
 

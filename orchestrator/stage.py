@@ -57,12 +57,12 @@ class Slot:
     concept: str
     method: str
     target: str | None
-    params: str | None  # of the vector
+    params: str | None  # unless they are what is chosen
 
     @classmethod
     def of(cls, cell: Cell, tuning: Stage, test: Stage) -> "Slot":
         labels = cell.labels
-        params = labels["params"] if isinstance(cell.change, Steering) else None
+        params = None if labels["method"] in ("prompt", "lora") else labels["params"]
         return cls(tuning, test, labels["concept"], labels["method"], labels.get("target"), params)
 
 

@@ -1,19 +1,20 @@
 """The vectors and adapters that a warehouse holds, and the edits that they make of cells."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
 import duckdb
 
-from orchestrator.cells import Blinding, Cell, Finetuning, Prompting, Steering
+from orchestrator.cells import Blinding, Borrowing, Cell, Finetuning, Prompting, Steering
 from orchestrator.stage import Stage
 from steering.methods import Floats
 from steering.methods.projection import Projection
 from steering.methods.sae import SaeRecipe
+from steering.samples import Sample
 from steering.vectors import Recipe, from_safetensors
 from warehouse.folder import Folder
-from workers.edits import Edit, Instruction, Knockout, Steer
+from workers.edits import Edit, Knockout, Steer
 from workers.lora import WEIGHTS, LoraRecipe
 
 
@@ -33,14 +34,15 @@ class Stock:
     def _direction(self, file_name: str, layer: int) -> Floats:
         return from_safetensors(self.folder.vector(file_name).read_bytes())[layer].copy()
 
-    def edit(self, cell: Cell) -> Edit | None:
+    def edit(self, cell: Cell) -> Edit | Callable[[Sample], Edit] | None:
+        """A cell's edit, or how to get it for a sample."""
         match cell.change:
-            case Steering(recipe=recipe, layer=layer, alpha=alpha, target=target):
-                return Steer(self.direction(recipe.file_name, layer), layer, alpha, target)
+            case Steering(recipe=recipe, layer=layer, alpha=alpha, target=target, operation=operation):
+                return Steer(self.direction(recipe.file_name, layer), layer, alpha, target, operation == "replace")
             case Finetuning(recipe=lora):
                 return lora.adapter((self.folder.adapter(lora.folder_name) / WEIGHTS).read_bytes())
-            case Prompting(instruction=text):
-                return Instruction(text)
+            case Prompting() | Borrowing():
+                return cell.change.edit
             case Blinding(layer=layer):
                 return Knockout(layer)
         return None

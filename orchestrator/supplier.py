@@ -101,7 +101,7 @@ class Supplier:
     async def _sift(self, recipe: SaeRecipe, candidates: list[Candidate]) -> list[Candidate]:
         features = [candidate.feature for candidate in candidates]
         rulings = (
-            await self.judge.rule(recipe, features) if self.judge else [(c.is_selective, None) for c in candidates]
+            await self.judge.rule(recipe, features) if recipe.judge else [(recipe.keeps(c), None) for c in candidates]
         )
         rows = [
             {"feature": c.feature, "anchor_share": c.anchor_share, "control_share": c.control_share}

@@ -85,26 +85,26 @@ class Codec:
         # `all_special_tokens` lacks most of them.
         return [token_id for token_id, token in self.tokenizer.added_tokens_decoder.items() if token.special]
 
-    def template(self, images: int, text: str) -> str:
+    def template(self, images: int, text: str, chat: bool = True) -> str:
         if self.family.sees and self.processor.image_token in text:
             raise SampleError(f"the question holds {self.processor.image_token}, the model's own image placeholder")
-        return self.family.template(self.processor, images, text)
+        return self.family.template(self.processor, images, text) if chat else f"{self.tokenizer.bos_token or ''}{text}"
 
-    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int) -> Prompt:
-        return self.prompter(images)(text, max_new_tokens)
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
+        return self.prompter(images, chat)(text, max_new_tokens)
 
-    def prompter(self, images: Sequence[bytes]) -> Callable[[str, int], Prompt]:
+    def prompter(self, images: Sequence[bytes], chat: bool = True) -> Callable[[str, int], Prompt]:
         """Return a maker of prompts about these images, which prepares them only once."""
         if not images:
-            return partial(self._prompt, self.processor, [])
+            return partial(self._prompt, self.processor, [], chat)
         processor = copy(self.processor)
         processor.image_processor = _Once(processor.image_processor)
-        return partial(self._prompt, processor, [pictures.decode(image) for image in images])
+        return partial(self._prompt, processor, [pictures.decode(image) for image in images], chat)
 
-    def _prompt(self, processor: Any, images: list[Image], text: str, max_new_tokens: int) -> Prompt:
+    def _prompt(self, processor: Any, images: list[Image], chat: bool, text: str, max_new_tokens: int) -> Prompt:
         seen = {"images": [images]} if images else {}
         try:
-            text = self.template(len(images), text)
+            text = self.template(len(images), text, chat)
             inputs = dict(processor(text=text, **seen, add_special_tokens=False, return_tensors="pt"))
         except ValueError as error:
             raise SampleError(f"the model's processor refused this sample: {error}") from error

@@ -38,6 +38,7 @@ TARGETS = Registry(
         "image": "steering.targets:image",
         "both": "steering.targets:both",
         "question": "steering.targets:question",
+        "last": "steering.targets:last",
     },
 )
 METHODS = Registry(
@@ -67,6 +68,7 @@ METRICS = Registry(
         "choice": "steering.metrics.choice:METRIC",
         "number": "steering.metrics.number:METRIC",
         "exact": "steering.metrics.exact:METRIC",
+        "opening": "steering.metrics.opening:METRIC",
         "vqa": "steering.metrics.vqa:METRIC",
         "anls": "steering.metrics.anls:METRIC",
         "relaxed": "steering.metrics.relaxed:METRIC",

@@ -22,6 +22,8 @@ class Sample:
     max_new_tokens: int
     rubric: Rubric
     watched: tuple[str, ...] = ()  # words whose probability of opening the reply is recorded
+    chat: bool = True  # Otherwise the model continues the bare prompt.
+    donors: tuple[str, ...] = ()  # other questions, whose states a cell may borrow: a donor, and perhaps a contrast
 
     @property
     def prompt(self) -> str:
@@ -36,7 +38,8 @@ class Sample:
     def key(self) -> int:
         """The input key: all that can change an answer on the sample's side."""
         images = [picture.digest for picture in self.pictures]
-        return key("input", images, self.lead, self.question, self.max_new_tokens, self.fixed, self.watched)
+        asked = self.lead, self.question, self.max_new_tokens, self.fixed, self.watched, self.chat, self.donors
+        return key("input", images, *asked)
 
 
 def spaced(*parts: str) -> str:
@@ -52,6 +55,7 @@ class Task:
     list_choices: bool = False
     max_new_tokens: int = 20
     strict: bool = False
+    chat: bool = True
 
     def pose(self, items: Sequence[Item]) -> list[Sample]:
         metric: Metric = METRICS.load(self.metric)
@@ -64,10 +68,11 @@ class Task:
             choices = item.choices or choice.listed_in(item.question)
             rubric = Rubric(self.metric, item.answers, choices, self.strict, corpora[item.split])
             _check(rubric, item)
+            if item.pictures and not self.chat:
+                raise InputError(f"{item.where}: an image needs the model's own template, so leave 'chat' on")
             question = item.question + (choice.listing(item.choices) if self.list_choices else "")
-            samples.append(
-                Sample(item.id, item.split, item.pictures, self.instruction, question, self.max_new_tokens, rubric)
-            )
+            asked = self.instruction, question, self.max_new_tokens, rubric
+            samples.append(Sample(item.id, item.split, item.pictures, *asked, chat=self.chat, donors=item.donors))
         return samples
 
 

@@ -42,3 +42,7 @@ def both(tokens: Tokens) -> Mask:
 def question(tokens: Tokens) -> Mask:
     image_follows = np.logical_or.accumulate(tokens.is_image[::-1])[::-1]
     return text(tokens) & ~image_follows
+
+
+def last(tokens: Tokens) -> Mask:
+    return np.arange(len(tokens.is_image)) == len(tokens.is_image) - 1

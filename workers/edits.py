@@ -1,5 +1,6 @@
 """What a cell does to a model or its prompt, as an engine is told it. None stands for the baseline."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from steering.methods import Floats
@@ -7,16 +8,36 @@ from steering.methods import Floats
 
 @dataclass(frozen=True, eq=False)
 class Steer:
-    """Add alpha x direction to the output of one block, at the target's prompt positions."""
+    """Add alpha x direction to the output of one block, at the target's prompt positions, or replace it with that."""
 
     direction: Floats
     layer: int
     alpha: float
     target: str
+    replaces: bool = False
 
     @property
     def delta(self) -> Floats:
         return self.direction * self.alpha
+
+
+@dataclass(frozen=True)
+class Borrow:
+    """Steer with the model's own state at the last position of another prompt, less that of a contrasting one."""
+
+    donor: str
+    contrast: str | None
+    layer: int
+    alpha: float
+    target: str
+    replaces: bool
+
+    def steer(self, last_states: Callable[[str], Floats]) -> Steer:
+        """`last_states` gives each block's output for a prompt: [layers, width]."""
+        direction = last_states(self.donor)[self.layer]
+        if self.contrast is not None:
+            direction = direction - last_states(self.contrast)[self.layer]
+        return Steer(direction, self.layer, self.alpha, self.target, self.replaces)
 
 
 @dataclass(frozen=True)
@@ -39,11 +60,11 @@ class Adapter:
 
 
 @dataclass(frozen=True)
-class Instruction:
-    """Put these words before the question."""
+class Rewrite:
+    """Ask this in place of the request's text."""
 
     text: str
 
 
 ModelEdit = Steer | Knockout | Adapter
-Edit = ModelEdit | Instruction
+Edit = ModelEdit | Borrow | Rewrite

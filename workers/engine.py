@@ -9,8 +9,7 @@ from steering.checkpoint import Checkpoint
 from steering.families import STACKS
 from steering.identity import key
 from steering.registry import Registry
-from steering.samples import spaced
-from workers.edits import Edit, Instruction, Steer
+from workers.edits import Edit, Rewrite, Steer
 
 ENGINES = Registry(
     "engine",
@@ -68,18 +67,17 @@ class Request:
     max_new_tokens: int
     edits: Sequence[Edit | None]
     fixed: bool = False
-    lead: int = 0  # how many characters of the text go before an instruction
+    chat: bool = True  # Otherwise the model continues the bare text.
     watched: tuple[str, ...] = ()  # words whose probabilities are wanted
 
     def text_for(self, edit: Edit | None) -> str:
-        if not isinstance(edit, Instruction):
-            return self.text
-        return spaced(self.text[: self.lead], edit.text, self.text[self.lead + bool(self.lead) :])
+        return edit.text if isinstance(edit, Rewrite) else self.text
 
     def runs_alone(self, edit: Edit | None) -> bool:
         """Below float32 a batch's shape can change a reply. Cells that must reproduce, or must equal the baseline,
         therefore run by themselves and always in the same way."""
-        return self.fixed or bool(self.watched) or edit is None or (isinstance(edit, Steer) and edit.alpha == 0)
+        changes_nothing = edit is None or (isinstance(edit, Steer) and edit.alpha == 0)
+        return self.fixed or bool(self.watched) or changes_nothing
 
 
 class Reply(NamedTuple):

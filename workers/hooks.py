@@ -32,7 +32,8 @@ def _steered(model: Model, steer: Steer, tokens: Tokens) -> Iterator[None]:
 
     def add(block: nn.Module, inputs: object, hidden: Tensor) -> Tensor:
         hook.remove()
-        return torch.where(mask.to(hidden.device), hidden + torch.from_numpy(steer.delta).to(hidden), hidden)
+        delta = torch.from_numpy(steer.delta).to(hidden)
+        return torch.where(mask.to(hidden.device), delta if steer.replaces else hidden + delta, hidden)
 
     with model.stack.layers[steer.layer].register_forward_hook(add) as hook:
         yield

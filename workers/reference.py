@@ -1,12 +1,15 @@
 """The reference engine: a hook and `generate`, one cell and one sample at a time. Others are tested against it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cache, partial
 
 import torch
 
 from steering.errors import SampleError
+from steering.methods import Floats
 from steering.model import Model
-from workers.edits import Edit
+from workers.edits import Borrow, Edit
 from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
 from workers.hooks import edited
 
@@ -19,14 +22,28 @@ class ReferenceEngine(Engine):
     def load(cls, setup: Setup) -> "ReferenceEngine":
         return cls(Model.load(setup.checkpoint, setup.dtype, setup.device, setup.processor))
 
-    def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
-        return [[self._reply(request, edit) for edit in request.edits] for request in requests]
-
     @torch.inference_mode()
-    def _reply(self, request: Request, edit: Edit | None) -> Reply:
+    def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
+        replies = []
+        for request in requests:
+            last_states = cache(partial(self._last_states, request))
+            replies.append([self._reply(request, edit, last_states) for edit in request.edits])
+        return replies
+
+    def _last_states(self, request: Request, text: str) -> Floats:
+        model, states = self.model, []
+        prompt = model.codec.prompt(request.images, text, request.max_new_tokens, request.chat)
+        with ExitStack() as hooks:
+            for block in model.stack.layers:
+                hooks.enter_context(block.register_forward_hook(lambda _, __, output: states.append(output[0, -1])))
+            model.network.base_model(**model.to_device(prompt.inputs), use_cache=False)
+        return torch.stack(states).float().cpu().numpy()
+
+    def _reply(self, request: Request, edit: Edit | None, last_states: Callable[[str], Floats]) -> Reply:
         model = self.model
         try:
-            prompt = model.codec.prompt(request.images, request.text_for(edit), request.max_new_tokens)
+            edit = edit.steer(last_states) if isinstance(edit, Borrow) else edit
+            prompt = model.codec.prompt(request.images, request.text_for(edit), request.max_new_tokens, request.chat)
             with edited(model, edit, prompt.tokens):
                 output = model.network.generate(
                     **model.to_device(prompt.inputs),

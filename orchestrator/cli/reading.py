@@ -56,8 +56,8 @@ def report(
         if job and job not in jobs:
             raise InputError(unknown("job", job, jobs))
         for name in [job] if job else jobs:
-            show(*(each := Report(connection, name)).summary())
-            show(f"Report: {each.write((out or Folder(root).reports) / name)}")
+            page = (each := Report(connection, name)).write((out or Folder(root).reports) / name)
+            show(*each.summary(), f"Report: {page}")
 
 
 def export(

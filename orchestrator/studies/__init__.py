@@ -1,16 +1,18 @@
 """Studies: each kind turns its part of a job into experiments, which are short sequences of stages."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from orchestrator.cells import Cell
 from orchestrator.stage import Choice, Reading, Slot, Stage
 from steering.registry import Registry
 
 # Each module has a schema `Study`, and `design(brief, study)`, which returns its experiments.
-KINDS = ("grid", "transfer", "lora", "knockout", "colour", "projection", "features")
+KINDS = ("grid", "transfer", "lora", "knockout", "colour", "projection", "features", "similarity")
 STUDIES = Registry("kind of study", {kind: f"orchestrator.studies.{kind}" for kind in KINDS})
+
+Relations = dict[str, list[dict[str, Any]]]  # rows, by stored table
 
 
 class Runner(Protocol):
@@ -24,6 +26,14 @@ class Runner(Protocol):
 
     def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
         """Record that these cells were chosen to run on this stage."""
+        ...
+
+    def replies(self, stage: Stage, cell: Cell) -> list[str] | None:
+        """What a cell said to each of a stage's samples, unless any is unanswered."""
+        ...
+
+    async def conclude(self, study: str, key: int, analyse: Callable[[], Relations]) -> None:
+        """Make the analysis with this key the study's, working it out only if it is not stored."""
         ...
 
     def outcome(self, experiment: "Experiment") -> Awaitable[list[Choice]]: ...

@@ -17,6 +17,7 @@ from steering.samples import Sample
 from steering.vectors import Recipe
 
 VECTOR_METHODS = (*METHODS.entries, "sae")
+DONORS = {"task_vector": 1, "diff_mean": 2}  # how many other prompts each sample must bring
 
 
 class StudySpec(Spec):
@@ -108,6 +109,12 @@ class Brief:
             self.materials.file.complain(("datasets", dataset.name), f"no sample is in {split}; {advice}")
         self.check_images(subject, dataset.name, samples)
         return Stage(self.name, subject, dataset.name, split, subject.asked(dataset, samples))
+
+    def check_donors(self, dataset: Dataset, methods: Collection[str]) -> None:
+        for method in DONORS.keys() & set(methods):
+            if bare := next((sample for sample in dataset.samples if len(sample.donors) < DONORS[method]), None):
+                columns = " and ".join(["'donor'", "'contrast'"][: DONORS[method]])
+                self.complain(f"{method} needs {columns} in every row, unlike sample {bare.id} of {dataset.name}")
 
     def check_images(self, subject: Subject, dataset: str, samples: Sequence[Sample], targeted: bool = False) -> None:
         needs = subject.setup.checkpoint.family.images

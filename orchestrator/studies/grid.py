@@ -1,17 +1,18 @@
 """The grid study: sweep layers and alphas, or prompts, on train; choose; then test the choice against the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from orchestrator.cells import Cell, Prompting, Steering
+from orchestrator.cells import Borrowing, Cell, Donated, Instructed, Prompting, Steering
 from orchestrator.materials import Subject
 from orchestrator.schema import EVERY_METHOD, Alphas, Layers, Several
 from orchestrator.search import SEARCHES
 from orchestrator.studies import Selection
-from orchestrator.studies.brief import VECTOR_METHODS, Brief, StudySpec
+from orchestrator.studies.brief import DONORS, VECTOR_METHODS, Brief, StudySpec
 from steering.concepts import Concept
 from steering.methods.random import RandomRecipe
 from steering.registry import TARGETS
@@ -27,6 +28,7 @@ class Study(StudySpec):
     targets: Several[str] = Field(default=["text", "image", "both"])
     layers: Layers | None = None
     alphas: Alphas = Field(default={})
+    operation: Literal["add", "replace"] = "add"
     like: Several[str] | None = None
     seeds: PositiveInt = 3
     instructions: PositiveInt | None = None
@@ -34,16 +36,19 @@ class Study(StudySpec):
 
 
 def design(brief: Brief, study: Study) -> Iterator[Selection]:
-    brief.known("alphas", "method", [*study.alphas], [*VECTOR_METHODS, EVERY_METHOD])
+    brief.known("alphas", "method", [*study.alphas], [*VECTOR_METHODS, *DONORS, EVERY_METHOD])
     brief.known("targets", TARGETS.what, study.targets, TARGETS.entries)
     brief.known("search", SEARCHES.what, [study.search], SEARCHES.entries)
-    methods = brief.known("methods", "method", study.methods, [*VECTOR_METHODS, "random", "prompt"])
+    methods = brief.known("methods", "method", study.methods, [*VECTOR_METHODS, *DONORS, "random", "prompt"])
+    if study.operation == "replace" or DONORS.keys() & methods:
+        brief.needs_hooks("replacement, or vectors that differ for each sample")
     listed = brief.concepts(study.concepts or [])
     subjects, datasets = brief.subjects(study.models), brief.datasets(study.datasets)
     for subject in subjects if study.layers else ():  # also when no dataset could be read
         brief.steered_layers(subject, study.layers)
     for subject, dataset in product(subjects, datasets):
         brief.check_images(subject, dataset.name, dataset.samples, "image" in study.targets and methods != ["prompt"])
+        brief.check_donors(dataset, methods)
         concepts = listed or filter(None, [brief.materials.concept(dataset.spec.concept)])
         groups = [g for c, method in product(concepts, methods) for g in _groups(brief, study, subject, c, method)]
         train = replace(brief.stage(subject, dataset, "train"), groups=groups, search=study.search)
@@ -54,17 +59,31 @@ def design(brief: Brief, study: Study) -> Iterator[Selection]:
 
 def _groups(brief: Brief, study: Study, subject: Subject, concept: Concept, method: str) -> Iterator[list[Cell]]:
     if method == "prompt":
-        yield [Cell(subject.setup, Prompting(concept.name, text)) for text in _instructions(brief, study, concept)]
+        texts = _instructions(brief, study, concept)
+        yield [Cell(subject.setup, Prompting(concept.name, Instructed(t), params={"instruction": t})) for t in texts]
         return
     layers = brief.steered_layers(subject, study.layers)
+    if method in DONORS:
+        alphas = study.alphas.get(method, [1.0])
+        donors = Donated(0), Donated(1) if DONORS[method] > 1 else None
+        for target in study.targets:
+            yield [
+                Cell(subject.setup, Borrowing(concept.name, *donors, target, *point))
+                for point in _points(layers, alphas)
+            ]
+        return
     if method == "random":
         vectors = list(_controls(brief, study, subject, concept, layers))
     else:
         vectors = [(brief.recipes(subject, concept, method, layers), brief.alphas(subject, study.alphas, method))]
     for (recipes, alphas), target in product(vectors, study.targets):
-        # Ties go to the weaker alpha, then to the lower layer.
-        points = sorted(product(recipes, alphas), key=lambda point: (abs(point[1]), *point))
-        yield [Cell(subject.setup, Steering(concept.name, recipes[n], target, n, alpha)) for n, alpha in points]
+        points, how = _points(recipes, alphas), study.operation
+        yield [Cell(subject.setup, Steering(concept.name, recipes[n], target, n, alpha, how)) for n, alpha in points]
+
+
+def _points(layers: Iterable[int], alphas: list[float]) -> list[tuple[int, float]]:
+    """Ties go to the weaker alpha, then to the lower layer."""
+    return sorted(product(layers, alphas), key=lambda point: (abs(point[1]), *point))
 
 
 def _controls(

@@ -68,6 +68,7 @@ def design(brief: Brief, study: Study) -> Iterator[Transfer]:
             continue
         targets = {group[0].labels.get("target") for group in _groups(tuned[0], concept)} - {None}
         brief.check_images(subject, dataset.name, dataset.samples, "image" in targets)
+        brief.check_donors(dataset, [slot.method for slot in tuned[0].slots])
         validation = [brief.stage(subject, dataset, "validation", dataset.tuning()[1])] if len(targets) > 1 else []
         yield Transfer([*validation, brief.stage(subject, dataset, "test")], source=tuned[0], concept=concept)
 

@@ -1,4 +1,4 @@
-"""The models of Gan et al., with their backbones, SAEs and grids."""
+"""The papers' models, with their backbones, SAEs and grids."""
 
 from typing import Any
 
@@ -24,7 +24,14 @@ def _paligemma(size: str, gemma: str, layers: str) -> dict[str, Any]:
     }
 
 
+def _gemma(size: str, saes: str, width: str) -> dict[str, Any]:
+    sae = {"format": "gemmascope", "path": f"google/gemma-scope-{saes}-res", "width": width}
+    return {"path": f"google/gemma-2-{size}-it", "backbone_dtype": "bfloat16", "sae": sae}
+
+
 MODELS = {
+    "gemma-2-9b-it": _gemma("9b", "9b-it", "16k"),
+    "gemma-2-27b-it": _gemma("27b", "27b-pt", "131k"),  # Only the base model has SAEs.
     "paligemma2-3b": _paligemma("3b", "2b", "5..20") | {"prompts": {"coco_captions": "caption en"}},
     "paligemma2-10b": _paligemma("10b", "9b", "15..30"),
     "idefics3-8b": {
@@ -52,4 +59,6 @@ OUTLINES: dict[str, tuple[dict[str, Any], float]] = {
     "google/gemma-2-2b": (_GEMMA_2B, 10e9),
     "google/gemma-2-9b": (_GEMMA_9B, 37e9),
     "meta-llama/Llama-3.1-8B-Instruct": (_LLAMA_8B, 16e9),
+    "google/gemma-2-9b-it": (_GEMMA_9B, 18e9),
+    "google/gemma-2-27b-it": (_GEMMA_2B | {"hidden_size": 4608, "num_hidden_layers": 46}, 54e9),
 }

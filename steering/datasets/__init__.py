@@ -39,3 +39,4 @@ class Item:
     choices: tuple[str, ...]
     split: str
     where: str  # for messages
+    donors: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from steering.datasets import SPLITS, Item, Settings
@@ -13,7 +14,7 @@ from steering.identity import key
 from steering.pictures import Picture
 from steering.rows import Row, as_text, read_rows
 
-COLUMNS = ("id", "image", "question", "answer", "choices", "split")
+COLUMNS = ("id", "image", "question", "answer", "choices", "split", "donor", "contrast")
 IMAGE_FILE = re.compile(r"\.(png|jpe?g|webp|gif|bmp|tiff?)\b", re.IGNORECASE)
 TEST_ONE_IN = 4
 MISSING_IMAGES_SHOWN = 10
@@ -45,6 +46,7 @@ def read(settings: Settings) -> list[Item]:
             choices=_choices(row),
             split=_split(row, pictures, settings.seed),
             where=row.where,
+            donors=tuple(takewhile(bool, map(row.text, ("donor", "contrast")))),
         )
         if (first := items.setdefault(item.id, item)) is not item:
             raise row.error(f"the id '{item.id}' is also at {first.where}")

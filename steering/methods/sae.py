@@ -9,7 +9,7 @@ import numpy as np
 
 from steering.errors import AccessError
 from steering.methods import Activations, Floats, unit
-from steering.saes import Site
+from steering.saes import Sae, Site
 from steering.vectors import Recipe
 
 LEAST_ANCHOR_SHARE, MOST_CONTROL_SHARE = 0.2, 0.1  # for `judge: selectivity`
@@ -48,22 +48,25 @@ class SaeRecipe(Recipe):
         return super().provenance | settings
 
     def derive(self, layers: Sequence[Activations]) -> list[Candidate] | AccessError:
-        layer = layers[self.site.layer]
         try:
-            sae = _load(self.site, layer.states.shape[1])
+            return self.nominate(_load(self.site, self.backbone.checkpoint.width), layers[self.site.layer])
         except AccessError as error:  # One failed download must not cost the other layers their turn.
             return error
-        strengths = sae.strengths(layer.states)
-        at_anchors = np.stack(
-            [strengths[layer.is_anchor & (layer.sentence == n)].max(axis=0) for n in range(layer.sentences)]
-        )
+
+    def keeps(self, candidate: Candidate) -> bool:
+        """The verdict where no LLM judges."""
+        return candidate.is_selective
+
+    def nominate(self, sae: Sae, layer: Activations) -> list[Candidate]:
+        strengths, is_anchor, sentence = sae.strengths(layer.states), layer.is_anchor, layer.sentence
+        at_anchors = np.stack([strengths[is_anchor & (sentence == n)].max(axis=0) for n in range(layer.sentences)])
         strongest = np.argsort(-at_anchors, axis=1, kind="stable")[:, : self.top]
         return [
             Candidate(
                 int(feature),
                 unit(sae.decoder[feature]),
                 float((at_anchors[:, feature] > 0).mean()),
-                float((strengths[~layer.is_anchor, feature] > 0).mean()),
+                float((strengths[~is_anchor, feature] > 0).mean()),
             )
             for feature in np.unique(strongest[np.take_along_axis(at_anchors, strongest, axis=1) > 0])
         ]
@@ -74,3 +77,20 @@ class SaeRecipe(Recipe):
         if kept:
             directions[-1] = unit(np.mean([candidate.direction for candidate in kept], axis=0))
         return directions
+
+
+@dataclass(frozen=True)
+class TopFeature(SaeRecipe):
+    """The one feature that is strongest, on average, at the sentences' last tokens."""
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return super().provenance | {"at": "last"}
+
+    def keeps(self, candidate: Candidate) -> bool:
+        return True
+
+    def nominate(self, sae: Sae, layer: Activations) -> list[Candidate]:
+        strengths = sae.strengths(layer.states[np.diff(layer.sentence, append=-1) != 0])
+        share = float((strengths[:, feature := int(strengths.mean(axis=0).argmax())] > 0).mean())
+        return [Candidate(feature, unit(sae.decoder[feature]), share, float("nan"))] if share else []

@@ -44,27 +44,27 @@ def listing(choices: tuple[str, ...]) -> str:
 
 def read(text: str, choices: tuple[str, ...]) -> int | None:
     """Return the option's index. A reply that names two options, or denies one, is unclear."""
-    options = [_plain(choice) for choice in choices]
+    options = [plain(choice) for choice in choices]
     body = LEAD_IN.sub("", text.replace("*", "").strip())
-    for whole in (_plain(text), _plain(body), strict.TRUTH.get(_plain(body))):
+    for whole in (plain(text), plain(body), strict.TRUTH.get(plain(body))):
         if whole and whole in options:
             return options.index(whole)
     if LETTER_LIST.match(body):
         return None
-    body = DENIAL.sub(lambda match: match[0] if _plain(match[0]) in " ".join(options) else " ", body)
+    body = DENIAL.sub(lambda match: match[0] if plain(match[0]) in " ".join(options) else " ", body)
     letters = {ascii_uppercase.index("".join(groups).upper()) for groups in LETTER.findall(body)}
     letters = {letter for letter in letters if letter < (len(options) or len(ascii_uppercase))}
-    named = _named(_plain(body), options)
+    named = named_in(plain(body), options)
     # An explanation may mention other options, but it must not contradict the letter.
     said = letters if letters and (not named or letters & named) else letters | named
     return said.pop() if len(said) == 1 else None
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return " ".join(in_digits(exact.read(text) or "").split())
 
 
-def _named(text: str, options: list[str]) -> set[int]:
+def named_in(text: str, options: list[str]) -> set[int]:
     """Find options as whole words, longest first, so that "upper left" does not also count as "left"."""
     named = set()
     for option in sorted(filter(None, options), key=len, reverse=True):

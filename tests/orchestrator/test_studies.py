@@ -73,6 +73,25 @@ def test_the_control_gets_the_search_of_each_real_length_for_each_seed(project):
     assert [group[0].change.recipe.like for group in groups[2:]] == ["mean_shift"] * 2 + [None] * 2
 
 
+def test_an_instruction_goes_between_the_lead_and_the_question(project):
+    changes = ["models.tiny.prefix=en", "datasets.mine.instruction=Say.", "datasets.mine.concept=counting"]
+    train = plan(project, *changes, "studies.main.methods=prompt").stages[0]
+    assert train.cells[1].change.edit(train.samples[0]).text == "en Say. Count the objects carefully. How many, #0?"
+
+
+def test_any_grid_can_replace_at_the_last_position_or_borrow_from_its_rows(project, ray_address):
+    project.edit("questions.jsonl", '"answer"', '"donor": "1 2 3", "contrast": "a b c", "answer"')
+    study = (
+        "{methods: [mean_shift, task_vector, diff_mean], operation: replace, targets: last, layers: 0..3, alphas: 2}"
+    )
+    project.run("submit", project.job, "--address", ray_address, "--set", f"studies.main={study}")
+    assert project.sql("SELECT method, alpha, params, n FROM results ORDER BY ALL") == [
+        ("diff_mean", 1, {}, 3),
+        ("mean_shift", 2, {"operation": "replace"}, 3),
+        ("task_vector", 1, {}, 3),
+    ]
+
+
 def test_lora_has_the_papers_grid_and_validates_on_samples_that_it_never_trained_on(project):
     validation, test = plan(project, "studies.main={kind: lora, layers: 1..2}").stages
     [cells] = validation.groups
@@ -98,6 +117,9 @@ def test_lora_has_the_papers_grid_and_validates_on_samples_that_it_never_trained
             ["--set", "studies.main.concepts=red", "--set", "studies.t={kind: transfer, from: main, datasets: mine}"],
             "needs one source",
         ),
+        (["--set", "studies.main.methods=diff_mean"], "needs 'donor' and 'contrast' in every row"),
+        (["--set", "datasets.mine.chat=false"], "leave 'chat' on"),
+        (["--set", "studies.s={kind: similarity, evaluation: 99999}"], "must leave 30"),
         (["--set", "studies.k={kind: knockout, layers: 3}"], "layer 3 is out of range"),
         (["--set", "studies.c={kind: colour, trials: [{picture: red, concept: red, words: red}]}"], "picture"),
     ],

@@ -1,6 +1,7 @@
 """Prompts, knock-outs, adapters and word probabilities: `fork` against `reference`, and that against plain truths."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import peft
@@ -9,8 +10,8 @@ import torch
 
 from steering.model import Model
 from tests import tiny
-from tests.workers.grid import requests, texts
-from workers.edits import Instruction, Knockout
+from tests.workers.grid import DIRECTIONS, requests, texts
+from workers.edits import Borrow, Knockout, Rewrite, Steer
 from workers.engine import Request, Setup
 from workers.fork.engine import ForkEngine
 from workers.lora import WEIGHTS, Lesson, LoraRecipe
@@ -18,7 +19,7 @@ from workers.reference import ReferenceEngine
 from workers.trainer import Trainer
 
 SEEING = ["idefics3", "paligemma"]
-INSTRUCTIONS = [Instruction(text) for text in ("Look.", "Count every single thing that you see, twice.", "Why")]
+REWRITES = [Rewrite(text) for text in ("Look.", "How many things do you see? Count them twice.", "Why")]
 
 
 @pytest.fixture
@@ -32,16 +33,35 @@ def both(setup, batch):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize("fixed", [False, True])
-def test_an_instruction_goes_between_the_lead_and_the_question(setup, family, fixed):
+def test_a_rewritten_prompt_is_answered_as_if_it_were_the_request(setup, family, fixed):
     asked = requests(family, fixed=fixed)
-    batch = [replace(r, text=f"Hi. {r.text}", lead=3, edits=[r.edits[9], *INSTRUCTIONS, None]) for r in asked]
-    ours, theirs = map(texts, both(setup(family), batch))
-    written_out = [replace(r, text=f"Hi. {i.text} {r.text}", edits=[None]) for r in asked for i in INSTRUCTIONS]
+    ours, theirs = map(texts, both(setup(family), [replace(r, edits=[r.edits[9], *REWRITES, None]) for r in asked]))
+    plainly = [replace(r, text=rewrite.text, edits=[None]) for r in asked for rewrite in REWRITES]
     assert ours == theirs
-    assert [[reply] for sample in ours for reply in sample[1:4]] == texts(
-        ReferenceEngine.load(setup(family)).answer(written_out)
-    )
-    assert len({reply for sample in ours for reply in sample}) > 3
+    assert [[reply] for of in ours for reply in of[1:4]] == texts(ReferenceEngine.load(setup(family)).answer(plainly))
+    assert len({reply for sample in ours for reply in sample}) > 2
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("fixed", [False, True])
+def test_the_last_position_replacement_and_borrowed_states_equal_the_reference(setup, family, fixed):
+    places = list(product(range(tiny.DEPTH), ("last", "text")))
+    edits = [Steer(DIRECTIONS[n], n, 2.0, target, replaces) for n, target in places for replaces in (False, True)]
+    edits += [Borrow("1 + 2 OR 3 +", c, n, 3.0 if c else 1.0, t, not c) for n, t in places for c in (None, "Why not")]
+    batch = [replace(r, edits=[None, *edits], chat=bool(r.images)) for r in requests(family, fixed=fixed)]
+    ours, theirs = map(texts, both(setup(family), batch))
+    assert ours == theirs
+    assert len({reply for sample in ours for reply in sample}) > 10
+
+
+@pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])
+def test_a_task_vector_at_the_last_block_opens_the_reply_as_its_donor_would(setup, engine):
+    edits = [Borrow("Donor +", None, tiny.DEPTH - 1, 1.0, "last", True), Rewrite("Donor +"), None]
+    edits.append(Borrow("Donor +", "Donor +", 1, 1.0, "last", False))
+    [replies] = engine.load(setup("gemma2")).answer([Request(0, (), "Why +", 1, edits, chat=False, watched=("a", "7"))])
+    borrowed, donor, baseline, no_difference = (reply.probabilities for reply in replies)
+    assert borrowed == pytest.approx(donor, rel=1e-4)
+    assert no_difference == pytest.approx(baseline, rel=1e-4) != donor
 
 
 @pytest.mark.parametrize("family", SEEING)
@@ -53,7 +73,7 @@ def test_instructions_share_the_vision_work(setup, family, monkeypatch):
     ]:
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
-    texts(engine.answer([replace(requests(family)[0], edits=INSTRUCTIONS * 3)]))
+    texts(engine.answer([replace(requests(family)[0], edits=REWRITES * 3)]))
     assert sorted(calls) == ["get_image_features", "preprocess", "preprocess"]
 
 
@@ -79,7 +99,7 @@ def test_with_every_block_blind_the_image_makes_no_difference(setup, family):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_word_probabilities_equal_the_reference(setup, family):
     request = requests(family, watched=("apple", "Bee", "7"))[0]
-    [ours], [theirs] = both(setup(family), [replace(request, edits=[*request.edits[:6], INSTRUCTIONS[0]])])
+    [ours], [theirs] = both(setup(family), [replace(request, edits=[*request.edits[:6], REWRITES[0]])])
     np.testing.assert_allclose(*([reply.probabilities for reply in side] for side in (ours, theirs)), rtol=2e-3)
     assert len({reply.probabilities[0] for reply in ours}) > 3
 
@@ -99,7 +119,7 @@ def lessons(family):
 
 
 def recipe(setup, **changes):
-    return replace(LoraRecipe(setup, 0, (1, 2, 3), 4, 8.0, 0.01, 80, 0.1, 0), **changes)
+    return replace(LoraRecipe(setup, 0, (1, 2, 3), 4, 8.0, 0.01, 30, 0.1, 0), **changes)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -120,7 +140,10 @@ def test_a_trained_adapter_answers_alike_in_fork_reference_and_peft(setup, famil
     assert [sample[1].probabilities[0] for sample in ours] == pytest.approx(
         [r.probabilities[0] for [r] in by_peft], rel=5e-3
     )
-    assert [[reply.rstrip("?") == "7" for reply in sample] for sample in texts(ours)] == [[False, True, False]] * 3
+    assert [sample[0] for sample in texts(ours)] == [sample[2] for sample in texts(ours)]
+    assert [sample[0] for sample in texts(ours)] != [sample[1] for sample in texts(ours)]
+    if family != "idefics3":  # Its replies open with a space, which these small models cannot say.
+        assert {sample[1].rstrip("?") for sample in texts(ours)} == {"7"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -14,7 +14,7 @@ import duckdb
 from warehouse import query
 from warehouse.display import Grid, escape
 from warehouse.folder import TABLES, commit
-from warehouse.report import details, findings, latex, layouts
+from warehouse.report import details, findings, latex, layouts, similarity
 from warehouse.report.rows import fetch
 
 MOST_DETAILS_PRINTED = 40  # results
@@ -25,15 +25,15 @@ class Report:
     def __init__(self, connection: duckdb.DuckDBPyConnection, job: str) -> None:
         self.connection, self.job = connection, job
         self.entries = fetch(connection, "FROM entries WHERE job = ? ORDER BY position", job)
-        averaged = any(entry.kind != "grid" for entry in self.entries)
+        averaged = any(entry.kind in ("transfer", "lora") for entry in self.entries)
         averages = fetch(connection, "FROM averages WHERE job = ?", job) if averaged else []
         public = any(entry.source.startswith("cv_") or entry.tuning_source.startswith("cv_") for entry in self.entries)
         compared = fetch(connection, "FROM comparison WHERE job = ? ORDER BY position", job) if public else []
         self.sections = {
-            "Results": list(layouts.tables(self.entries, averages)),
+            "Results": [*layouts.tables(self.entries, averages), *similarity.accuracies(connection, job, self.entries)],
             "Beside the paper": list(layouts.comparisons(compared, self.entries)),
             "Cells and checks": list(details.tables(self.entries)),
-            "Other studies": list(findings.tables(connection, job)),
+            "Other studies": [*findings.tables(connection, job), *similarity.alignments(connection, job)],
         }
 
     def summary(self) -> Iterator[Grid | str]:

@@ -16,8 +16,8 @@ Columns = dict[str, Callable[[Row], str]]
 
 
 def settings(entry: Row, longest: int = SETTINGS_SHOWN) -> str:
-    given = json.loads(entry.params or "{}") if entry.method != "random" else {}
-    text = given.get("instruction") or ", ".join(f"{name} {value:g}" for name, value in given.items())
+    given = json.loads(entry.params or "{}") if entry.method not in ("random", "in_context") else {}
+    text = given.get("instruction") or ", ".join(f"{name} {value}" for name, value in given.items())
     return text if len(text) <= longest else text[: longest - 1] + "\u2026"
 
 
@@ -35,12 +35,12 @@ NAMES: Columns = {
 CHOSEN: Columns = {
     "layer": lambda e: figure(e.layer, absent=""),
     "alpha": lambda e: figure(e.alpha, "g", absent=""),
-    "settings": settings,
     "gain": lambda e: _signed("gain")(e) + marks(e),
     "95% interval": lambda e: "-" if e.ci_low is None else f"{_signed('ci_low')(e)} to {_signed('ci_high')(e)}",
     "p": lambda e: figure(e.p_value, ".2g"),
     "exact p": lambda e: figure(e.p_exact, ".2g") * (e.test == "bootstrap"),
     "Holm p": lambda e: figure(e.p_holm, ".2g"),
+    "settings": settings,
 }
 DOUBTS: Columns = {
     "gain": _signed("gain"),
@@ -61,6 +61,8 @@ def tables(entries: Sequence[Row]) -> Iterator[Grid]:
         subject = "".join(words[column].format(getattr(own[0], column)) for column in shared)
         size = f" (n = {own[0].size})" * (len(grouped(own, "size")) == 1)
         names = {name: column for name, column in NAMES.items() if name not in shared}
+        if len(grouped(own, "dataset", "concept")) == len(grouped(own, "dataset")):  # Each dataset has its own.
+            names.pop("concept", None)
         yield _grid(own, names | CHOSEN, f"{study}:{subject}{size}, chosen cells", stars_caption(own), f"{study}-cells")
         yield _grid(own, names | DOUBTS, f"{study}:{subject}{size}, checks", CHECKS, f"{study}-checks")
 

@@ -14,7 +14,7 @@ Section = list[list[str]]
 
 
 def tables(entries: Sequence[Row], averages: Sequence[Row]) -> Iterator[Grid]:
-    for family, members in grouped(entries, "family").items():
+    for family, members in grouped((entry for entry in entries if entry.kind != "similarity"), "family").items():
         means: Means = {
             (a.in_distribution, a.dataset, a.model, a.variant): a.gain for a in averages if a.family == family
         }

@@ -5,13 +5,17 @@ WITH dated AS (
     FROM stored.selections
 ),
 
-asked AS (
-    SELECT *, NULL AS selected_on, NULL AS tuned_on, true AS stands
-    FROM stored.cells
-    UNION ALL
+chosen AS (
     SELECT * EXCLUDE (chosen_at)
     FROM dated
     QUALIFY chosen_at = max(chosen_at) OVER (PARTITION BY manifest, study, model, dataset, split, cell)
+),
+
+asked AS (
+    SELECT *, NULL AS selected_on, NULL AS tuned_on, true AS stands
+    FROM stored.cells ANTI JOIN chosen USING (manifest, study, model, dataset, split, cell)
+    UNION ALL
+    SELECT * FROM chosen
 )
 
 SELECT

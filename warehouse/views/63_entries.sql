@@ -19,7 +19,8 @@ filled AS MATERIALIZED (
     SELECT
         s.job, s.family, s.study, s.kind, rank() OVER (PARTITION BY s.job ORDER BY s.position, p.position) AS position,
         p.model, p.dataset, p.concept, p.method,
-        concat_ws(' ', p.method, p.params ->> 'seed', if((p.params ->> 'length') = 'unit', '(unit)', NULL)) AS variant,
+        concat_ws(' ', p.method, p.params ->> 'shots', p.params ->> 'seed', if((p.params ->> 'length') = 'unit', '(unit)', NULL))
+            AS variant,
         coalesce(r.target, p.target) AS target, r.layer, r.alpha, coalesce(r.params, p.params::JSON) AS params,
         r.cell_id, b.engine, b.dtype, p.tuned_on, p.metric, r.search, b.size, b.score AS baseline,
         r.score, r.gain, ci_low, ci_high, p_value, r.test, p_exact, p_holm, fixed, broken,

@@ -5,5 +5,5 @@ SELECT
     job, family, tuned_on = dataset AS in_distribution, dataset, model, variant,
     CASE WHEN count(gain) = count(*) THEN avg(gain) END AS gain
 FROM entries
-WHERE kind != 'grid'
+WHERE kind IN ('transfer', 'lora')
 GROUP BY job, family, in_distribution, variant, GROUPING SETS (dataset, model, ());

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 
 from steering.errors import SampleError
+from steering.methods import Floats
 from steering.model import Model, Prompt
-from workers.edits import Adapter, Instruction, Knockout, Steer
+from workers.edits import Adapter, Borrow, Knockout, Rewrite, Steer
 from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
 from workers.fork import cpu
 from workers.fork.blocks import NO_TOKEN, Decoder
@@ -37,6 +38,7 @@ class Visit:
     layout: Layout
     tokens: list[int] = field(default_factory=list)  # the baseline's
     baseline: Reply | None = None
+    donors: dict[str, Floats] = field(default_factory=dict)  # the last states of other prompts, which are small
 
     @property
     def nbytes(self) -> int:
@@ -103,7 +105,7 @@ class ForkEngine(Engine):
         return [[o if isinstance(o, Reply) else reply_of(tuple(o)) for o in of_request] for of_request in outcomes]
 
     def _prompt(self, request: Request) -> Prompt:
-        return self.model.codec.prompt(request.images, request.text, request.max_new_tokens)
+        return self.model.codec.prompt(request.images, request.text, request.max_new_tokens, request.chat)
 
     def _reply(self, tokens: Sequence[int]) -> Reply:
         return Reply(error=NOT_FINITE) if NO_TOKEN in tokens else Reply(self.model.codec.text(tokens))
@@ -114,18 +116,26 @@ class ForkEngine(Engine):
     def _fork(self, request: Request, visit: Visit, brancher: Brancher) -> list[Outcome]:
         layout = visit.layout
         trunk = self.trunks.get(request.key) or self.trunks.put(request.key, Trunk.grow(self.decoder, layout))
-        prompter = cache(lambda: self.model.codec.prompter(request.images))
+        prompter = cache(lambda: self.model.codec.prompter(request.images, request.chat))
+
+        def grafted(text: str) -> Trunk:
+            return trunk.grafted(self.decoder, reworded(self.model, layout, prompter()(text, layout.max_new_tokens)))
+
+        def last_states(text: str) -> Floats:
+            if text not in visit.donors:
+                visit.donors[text] = grafted(text).last_states()
+            return visit.donors[text]
+
         outcomes: dict[int, Outcome] = {}
         batched: dict[int, Steer | Knockout] = {}
         for index, edit in enumerate(request.edits):
             try:
+                edit = edit.steer(last_states) if isinstance(edit, Borrow) else edit
                 if edit is None:
                     outcomes[index] = visit.baseline = visit.baseline or self._baseline(request, visit, trunk, brancher)
-                elif isinstance(edit, Instruction):
-                    prompt = prompter()(request.text_for(edit), layout.max_new_tokens)
+                elif isinstance(edit, Rewrite):
                     may_wait = not request.runs_alone(edit)
-                    grafted = trunk.grafted(self.decoder, reworded(self.model, layout, prompt))
-                    tokens, logits = brancher.alone(grafted, None, may_wait)
+                    tokens, logits = brancher.alone(grafted(edit.text), None, may_wait)
                     outcomes[index] = tokens if may_wait else self._finished(request, tokens, logits)
                 elif isinstance(edit, Adapter) or request.runs_alone(edit):
                     outcomes[index] = self._finished(request, *brancher.alone(trunk, edit))

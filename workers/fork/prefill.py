@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steering.methods import Floats
 from workers.edits import ModelEdit, Steer
 from workers.fork.attention import Mask, attend
 from workers.fork.blocks import Block, Decoder, Kernels
@@ -55,7 +56,7 @@ class Trunk:
     """The unsteered pass over the prompt, and perhaps over a draft of the reply."""
 
     layout: Layout
-    inputs: list[Tensor]  # what each block reads: [1, positions, width]
+    inputs: list[Tensor]  # what each block reads, and then what the last one writes: [1, positions, width]
     caches: list[KeysValues]  # for each block
 
     def __len__(self) -> int:
@@ -68,6 +69,10 @@ class Trunk:
     @classmethod
     def grow(cls, decoder: Decoder, layout: Layout) -> "Trunk":
         return cls(layout, *_unsteered(decoder, Span(layout, 0, len(layout)), layout.embeddings[None], None))
+
+    def last_states(self) -> Floats:
+        """Each block's output at the last position: [layers, width]."""
+        return torch.stack([state[0, -1] for state in self.inputs[1:]]).float().cpu().numpy()
 
     def with_draft(self, decoder: Decoder, draft: Sequence[int]) -> "Trunk":
         hidden = decoder.embed(torch.tensor([draft], device=self.inputs[0].device))
@@ -98,7 +103,7 @@ def _unsteered(
         inputs.append(hidden)
         hidden, cache = span.run(block, hidden, past.caches[index] if past else None, EAGER)
         caches.append(cache)
-    return inputs, caches
+    return [*inputs, hidden], caches
 
 
 def first_block(decoder: Decoder, edit: ModelEdit | None) -> int:
@@ -132,8 +137,11 @@ def _steered(hidden: Tensor, edits: Sequence[ModelEdit | None], layer: int, layo
     """Return a row for each edit, changed if `layer` is the one that it steers."""
     masks = np.zeros((len(edits), span.stop, 1), bool)
     deltas = np.zeros((len(edits), 1, hidden.shape[2]), np.float32)
+    replaced = np.zeros((len(edits), 1, 1), bool)
     for row, edit in enumerate(edits):
         if isinstance(edit, Steer) and edit.layer == layer:
             masks[row, : len(layout), 0], deltas[row] = layout.tokens.select(edit.target), edit.delta
+            replaced[row] = edit.replaces
     mask = torch.from_numpy(masks[:, span.start :]).to(hidden.device)
-    return torch.where(mask, hidden + torch.from_numpy(deltas).to(hidden), hidden)
+    kept = torch.where(torch.from_numpy(replaced).to(hidden.device), 0, hidden) if replaced.any() else hidden
+    return torch.where(mask, kept + torch.from_numpy(deltas).to(hidden), hidden)

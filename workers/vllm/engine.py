@@ -14,7 +14,7 @@ from steering.errors import InputError, SampleError
 from steering.identity import digest
 from steering.model import IMAGE_BACKEND, Codec
 from steering.targets import Tokens
-from workers.edits import Adapter, Edit, Knockout, Steer
+from workers.edits import Adapter, Borrow, Edit, Knockout, Steer
 from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup
 
 # By default vLLM reports usage and listens on a routable address. It reads these when it is imported.
@@ -104,7 +104,7 @@ class VllmEngine(Engine):
         """Return a call for each edit, or the reason why there is none."""
         from vllm import SamplingParams
 
-        prompter = cache(lambda: self.codec.prompter(request.images))
+        prompter = cache(lambda: self.codec.prompter(request.images, request.chat))
 
         @cache
         def seen() -> dict[str, Any]:
@@ -117,13 +117,14 @@ class VllmEngine(Engine):
             ours = prompter()(text, request.max_new_tokens)
             if len(ours) + request.max_new_tokens > (limit := self.llm.model_config.max_model_len):
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
-            ids = self.codec.tokenizer.encode(self.codec.template(len(request.images), text), add_special_tokens=False)
+            templated = self.codec.template(len(request.images), text, request.chat)
+            ids = self.codec.tokenizer.encode(templated, add_special_tokens=False)
             theirs = {"prompt_token_ids": ids} | (seen() if request.images else {})
             return theirs, ours.inputs["input_ids"][0].tolist(), ours.tokens
 
         def call(edit: Edit | None) -> Call | Reply:
-            if request.watched or isinstance(edit, Knockout | Adapter):
-                raise InputError("the engine 'vllm' runs only steering and prompts")
+            if request.watched or isinstance(edit, Knockout | Adapter | Borrow) or getattr(edit, "replaces", False):
+                raise InputError("the engine 'vllm' runs only added vectors and prompts")
             try:
                 prompt, prompt_ids, tokens = prompts(request.text_for(edit))
                 steer = edit if isinstance(edit, Steer) else None

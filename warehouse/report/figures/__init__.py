@@ -10,6 +10,7 @@ import duckdb
 import matplotlib
 from matplotlib.figure import Figure
 
+from warehouse.report.figures import similarity
 from warehouse.report.figures.curves import doses, feature_counts, knockouts, projections
 from warehouse.report.figures.gains import heat_maps, matrices
 from warehouse.report.rows import Row, fetch
@@ -47,6 +48,11 @@ def draw(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequence[Row]
                 entries,
             ),
             matrices(entries),
+            similarity.accuracies(judged := rows("similarity WHERE", "position")),
+            similarity.procrustes(aligned := rows("alignments WHERE", "position, other_position")),
+            similarity.embeddings(rows("embeddings WHERE", "position, item")),
+            similarity.variances(fits := rows("fits WHERE", "position")),
+            similarity.shots(judged, fits, aligned),
             knockouts(rows("knockout WHERE", "ALL")),
             doses(rows("probabilities WHERE", "study, model, dataset, layer, word, alpha")),
             projections(rows("projections WHERE", "ALL")),

@@ -81,7 +81,12 @@ def projections(rows: Sequence[Row]) -> Drawn:
                 x, y = zip(*((p.x, p.y) for p in points if p.is_anchor == is_anchor), strict=True)
                 ax.scatter(x, y, s=22, color=colour, marker=marker, label=f"{label} tokens")
                 means.append((fmean(x), fmean(y)))
-            ax.annotate("", means[1], means[0], arrowprops={"arrowstyle": "-|>", "color": OKABE_ITO[1], "linewidth": 2})
+            ax.annotate(
+                "",
+                means[1],
+                means[0],
+                arrowprops={"arrowstyle": "-|>", "color": OKABE_ITO[1], "linewidth": 2, "mutation_scale": 20},
+            )
             ax.set(xlabel="first component", ylabel="second component")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
         yield (

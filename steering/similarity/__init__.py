@@ -1,0 +1,1 @@
+"""Similarity judgments on triplets of items, and the spaces that they imply."""
