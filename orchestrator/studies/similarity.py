@@ -75,7 +75,7 @@ class Comparison(Experiment):
     async def run(self, runner: Runner) -> list[Choice]:
         from steering.similarity.analysis import Condition, Settings, analyse
 
-        conditions = {}
+        conditions: dict[object, Condition] = {}
         for dimension, judging in self.judgings:
             test = judging.stages[-1]
             for cell in [test.cells[0], *(choice.cell for choice in await runner.outcome(judging))]:
@@ -84,7 +84,7 @@ class Comparison(Experiment):
                         s.rubric.read(reply, s.rubric.choices) for s, reply in zip(test.samples, replies, strict=True)
                     ]
                     labels = self._labels(test, cell, dimension)
-                    conditions[labels["condition"]] = Condition(labels, said)  # type: ignore[arg-type]
+                    conditions[labels["condition"]] = Condition(labels, said)
         if found := list(conditions.values()):
             settings = Settings(self.study.dimensions, self.study.restarts, self.study.resamples, self.seed)
             spaces = {name: space.tolist() for name, space in self.references.items()}
@@ -93,7 +93,7 @@ class Comparison(Experiment):
             await runner.conclude(self.judgings[0][1].stages[0].study, key("similarity", *about), work)
         return []
 
-    def _labels(self, test: Stage, cell: Cell, dimension: str) -> dict[str, str | int | None]:
+    def _labels(self, test: Stage, cell: Cell, dimension: str) -> dict[str, object]:
         method, shots = cell.labels["method"], getattr(cell.change, "params", {}).get("shots")
         towards = None if method in UNDIRECTED else dimension
         name = " ".join(str(part) for part in (test.subject.name, method, shots, towards) if part)

@@ -1,5 +1,6 @@
 """From each condition's choices to embeddings and their alignments, as rows for the warehouse."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -15,7 +16,7 @@ from steering.similarity.triplets import Triplets
 @dataclass(frozen=True)
 class Condition:
     labels: dict[str, Any]  # with its name under "condition"
-    choices: list[int | None]  # for each evaluation triplet; None where the reply names neither option, or both
+    choices: Sequence[object]  # 0 or 1 for each evaluation triplet; None where the reply names neither option, or both
 
 
 @dataclass(frozen=True)
