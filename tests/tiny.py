@@ -61,7 +61,8 @@ def parts(family, width):
 
 
 @torch.no_grad()
-def save(family, folder, width=WIDTH, tied=False):
+def save(family, folder, width=WIDTH, tied=False, seed=1):
+    torch.manual_seed(seed)
     processor, network = parts(family, width)
     torch.manual_seed(0)
     # Default weights are so small that every prompt gets the same reply.

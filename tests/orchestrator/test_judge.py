@@ -37,6 +37,7 @@ def judged(project, services, monkeypatch):
     return project
 
 
+@pytest.mark.slow
 def test_a_failed_call_is_no_verdict_and_the_next_submit_asks_only_for_the_rest(judged, services, ray_address):
     neuronpedia, llm = services
     calls, sound = count(), llm.reply

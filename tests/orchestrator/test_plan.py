@@ -134,7 +134,7 @@ def test_a_model_folder_is_known_by_its_contents(project, checkpoint, tmp_path):
     shutil.copytree(checkpoint("idefics3").location, tmp_path / "moved")
     project.edit("job.yaml", str(checkpoint("idefics3").location), "moved")
     assert keys(project) == before
-    tiny.save("idefics3", tmp_path / "moved")  # Same shapes, other weights.
+    tiny.save("idefics3", tmp_path / "moved", seed=99)  # Same shapes, other weights.
     assert keys(project)["baseline"] != before["baseline"]
 
 

@@ -102,6 +102,7 @@ def test_an_unfinished_test_has_no_figures(tmp_path, test):
         assert (row["n"], {row[name] for name in figures}) == (8, {None})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("levels", "trials"), [([0, 1], 1200), ([0, 0.3, 0.6, 0.9, 1], 400)], ids=["right or wrong", "graded"]
 )
