@@ -89,14 +89,14 @@ class Hub(Server):
 
 
 class Neuronpedia(Server):
-    """Features with an even number are "fitting", but for those of layer 2. Every seventh is unknown."""
+    """Features are "fitting", but for all of layer 2 and the odd ones of layer 1. Every seventh is unknown."""
 
     def route(self, path, headers, body):
         layer, index = map(int, re.fullmatch(r"/api/feature/[\w.-]+/(\d+)-\w+scope-res-\d+k/(\d+)", path).groups())
         if index % 7 == 6:
             return 404, {"error": "Feature not found"}, {}
         example = {"tokens": ["\u2581the", "\u2581two", "\u2581cats"], "values": [0, 9.5, 0], "maxValue": 9.5}
-        description = "odd" if index % 2 or layer == 2 else "fitting"
+        description = "odd" if layer == 2 or (layer == 1 and index % 2) else "fitting"
         return (
             200,
             {"index": str(index), "explanations": [{"description": description}], "activations": [example] * 2},

@@ -23,7 +23,7 @@ SIZES = [
     "datasets.coco_captions.max_new_tokens=6",
     "studies.main.instructions=3",
     "studies.lora={kind: lora, datasets: [cv_relation, cv_count], ranks: [1, 2], alphas: 8, rates: 0.05}",
-    "studies.colour.layers=1",
+    "studies.colour.layers=3",
     "studies.colour.alphas=[25, 200]",
     "studies.control.seeds=2",
 ]
@@ -124,7 +124,7 @@ def test_transfer_keeps_the_layer_and_alpha_and_picks_the_target_on_validation(p
 
 def test_a_layer_with_no_surviving_feature_is_shown_and_never_run(paper):
     assert paper.sql("SELECT DISTINCT kept, candidates > 0 FROM sae_layers WHERE layer = 2") == [(0, True)]
-    assert paper.sql("SELECT DISTINCT layer FROM answers WHERE method = 'sae'") == [(1,)]
+    assert paper.sql("SELECT DISTINCT layer FROM answers WHERE method = 'sae' AND study != 'colour'") == [(1,)]
     assert re.search(r" 2 +none of \d", paper.submitted.stdout)
     assert paper.sql("SELECT DISTINCT explanation, kept FROM verdicts ORDER BY ALL") == [
         ("fitting", True),

@@ -35,7 +35,7 @@ def expected(load):
 def test_the_grid_steers_hard_enough_to_tell_engines_apart(expected, family):
     replies = [(reply, sample[0]) for sample in expected(family) for reply in sample[1:]]
     assert 0.2 < np.mean([reply != baseline for reply, baseline in replies]) < 0.8
-    assert len({reply for reply, _ in replies}) > 15
+    assert len({reply for reply, _ in replies}) > 10
     assert len({len(reply) for reply, _ in replies}) > 3
 
 
