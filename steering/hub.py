@@ -21,13 +21,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "steering-orchestrator"
 
 
+def put(path: Path, data: bytes) -> None:
+    """Write a file of the cache so that no reader sees part of it."""
+    path.with_suffix(".tmp").write_bytes(data)
+    path.with_suffix(".tmp").replace(path)
+
+
 def remembered(subject: object, compute: Callable[[], Any]) -> Any:
     """Compute a JSON-like value once on this machine."""
     memo = cache_folder() / f"{key(subject):016x}.json"
     with FileLock(memo.with_suffix(".lock")):
         if not memo.exists():
-            memo.with_suffix(".tmp").write_text(json.dumps(compute()))
-            memo.with_suffix(".tmp").replace(memo)
+            put(memo, json.dumps(compute()).encode())
         return json.loads(memo.read_text())
 
 

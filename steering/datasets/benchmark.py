@@ -12,7 +12,7 @@ import numpy as np
 from steering.datasets import Item, NotFetched, Settings
 from steering.datasets.shards import Shards
 from steering.errors import AccessError, InputError
-from steering.hub import cache_folder, list_repo, local_folder, reaching
+from steering.hub import cache_folder, list_repo, local_folder, put, reaching
 from steering.identity import digest, key
 from steering.pictures import Picture
 
@@ -87,15 +87,10 @@ class Benchmark:
                 image = digest(asked.image["bytes"])
             except (TypeError, LookupError, AttributeError) as error:
                 raise InputError(f"{where} does not hold what was expected: {shards.name} has changed") from error
-            _put(copy.with_name(image), asked.image["bytes"])
+            put(copy.with_name(image), asked.image["bytes"])
             answers = [str(answer).strip() for answer in asked.answers]
             records[number] = str(asked.id), image, asked.text, answers, asked.choices, chosen[number], where
-        _put(copy, json.dumps([records[number] for number in chosen]).encode())
-
-
-def _put(path: Path, data: bytes) -> None:
-    path.with_suffix(".tmp").write_bytes(data)
-    path.with_suffix(".tmp").replace(path)
+        put(copy, json.dumps([records[number] for number in chosen]).encode())
 
 
 @cache
