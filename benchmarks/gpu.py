@@ -138,7 +138,6 @@ def main() -> None:
     arguments = parser.parse_args()
     if not arguments.shrunk and not torch.cuda.is_available():
         parser.error("there is no GPU; --shrunk tries the script without one")
-    torch.backends.cudnn.allow_tf32 = False
     for name in arguments.models:
         measure(name, "cpu" if arguments.shrunk else "cuda", arguments.shrunk)
 

@@ -137,6 +137,7 @@ class Model:
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
+        torch.backends.cudnn.allow_tf32 = False  # A GPU would round a float32 model's image patches to 10 bits.
         if getattr(self.stack.config, "attn_logit_softcapping", None):
             self.stack.set_attn_implementation("eager")  # Some releases would pick SDPA, which skips the cap.
         # Decoding is greedy, whatever sampling or penalties the checkpoint suggests.

@@ -23,8 +23,8 @@ REWRITES = [Rewrite(text) for text in ("Look.", "How many things do you see? Cou
 
 
 @pytest.fixture
-def setup(checkpoint):
-    return lambda family, dtype="float32": Setup(checkpoint(family), "fork", dtype, "cpu")
+def setup(device, checkpoint):
+    return lambda family, dtype="float32": Setup(checkpoint(family), "fork", dtype, device)
 
 
 def both(setup, batch):
@@ -157,9 +157,9 @@ def test_training_leaves_the_model_as_it_was_and_repeats_exactly(setup, dtype):
 def test_the_loss_is_that_of_the_whole_model_on_the_answer_alone(setup, family):
     trainer, lesson = Trainer.load(setup(family)), replace(lessons(family)[0], answer="12")
     example = trainer.example(lesson)
-    model, losses = Model.load(setup(family).checkpoint, "float32", "cpu", {}), []
+    model, losses = Model.load(setup(family).checkpoint, "float32", setup(family).device, {}), []
     prompt = model.codec.prompt(lesson.images, lesson.prompt, 4)
     for count, token in enumerate(example.answer):  # A token at a time, so that none can see a later one.
-        logits = model.network(**prompt.followed_by(example.answer[:count].tolist())).logits[0, -1]
+        logits = model.network(**model.to_device(prompt.followed_by(example.answer[:count].tolist()))).logits[0, -1]
         losses.append(-logits.log_softmax(-1)[token].item())
     assert trainer.loss(example).item() == pytest.approx(np.mean(losses), rel=1e-4)

@@ -20,10 +20,9 @@ from workers.reference import ReferenceEngine
 every_family = pytest.mark.parametrize("family", tiny.FAMILIES)
 
 
-@pytest.fixture(scope="module", params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-def load(request, checkpoint):
-    torch.backends.cudnn.allow_tf32 = False
-    return lambda engine, family, dtype="float32": engine.load(Setup(checkpoint(family), "", dtype, request.param))
+@pytest.fixture(scope="module")
+def load(device, checkpoint):
+    return lambda engine, family, dtype="float32": engine.load(Setup(checkpoint(family), "", dtype, device))
 
 
 @pytest.fixture(scope="module")
