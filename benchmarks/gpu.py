@@ -66,7 +66,7 @@ SHAPES = {"paligemma2-3b": paligemma2_3b, "idefics3-8b": idefics3_8b}
 
 @dataclass
 class RandomCodec(Codec):
-    """Makes up pixels and token ids of the right shapes, seeded by the request's text."""
+    """Makes up pixels and token ids of the right shapes, seeded by the request's text. No two are as long."""
 
     def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
         rng, vision = np.random.default_rng(int(text)), self.config.vision_config
@@ -75,7 +75,7 @@ class RandomCodec(Codec):
             tiles, before = [1], [image] * patches
         else:
             tiles, before = [1, TILES], [10, 11, *[12, 13, *[image] * (patches // 4)] * TILES]
-        ids = torch.tensor([[*before, *rng.integers(100, 10_000, QUESTION_TOKENS)]])
+        ids = torch.tensor([[*before, *rng.integers(100, 10_000, QUESTION_TOKENS + int(text))]])
         pixels = torch.from_numpy(rng.standard_normal((*tiles, 3, vision.image_size, vision.image_size), np.float32))
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": pixels}
         if paligemma:

@@ -20,7 +20,7 @@ ENGINES = Registry(
     },
 )
 # Raise an engine's version whenever a change could alter a reply, in any dtype.
-VERSIONS = {"fork": 2, "reference": 1, "vllm": 1}
+VERSIONS = {"fork": 3, "reference": 1, "vllm": 1}
 NOT_FINITE = "the logits are not finite; is alpha too large for this dtype?"
 
 

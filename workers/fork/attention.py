@@ -13,7 +13,8 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 TILE_QUERIES = {"cpu": 128, "cuda": 2048}
 SHORT = 256  # A prompt up to this long is cut finer.
 TILE_SCORES = {"cpu": 1 << 21, "cuda": 1 << 28}
-KEY_MULTIPLE = {"cpu": 32, "cuda": 1}  # A CPU's softmax is three times slower on rows that end in part of a vector.
+# Rows that end in part of a vector slow a CPU's softmax, and a GPU's matrix products, several times over.
+KEY_MULTIPLE = {"cpu": 32, "cuda": 8}
 FUSED = {"cpu": False, "cuda": True}  # whether torch's fused attention beats plain matrix products
 
 Weigh = Callable[[Tensor, Tensor | None, float, float | None], Tensor]
@@ -46,9 +47,8 @@ class Mask:
         queries, keys = visible.shape
         multiple = KEY_MULTIPLE[visible.device.type]
         self.padding = -keys % multiple  # how many hidden keys the caller must append
-        visible = pad(visible, (0, self.padding))
-        self.visible = visible
         self.causal = FUSED[visible.device.type] and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
+        self.visible = visible = pad(visible, (0, self.padding))
         self.tiles = []
         size = TILE_QUERIES[visible.device.type] // (4 if keys <= SHORT else 1)
         # A tile ends where its keys fill whole vectors, and none is less than half the size.
@@ -66,8 +66,9 @@ def attend(
     """All are [rows, heads, positions, head_dim]. Several query heads may share a key head."""
     # The fused kernel has no soft-cap.
     if FUSED[queries.device.type] and softcap is None:
-        bias = causal_lower_right(*mask.visible.shape) if mask.causal else mask.visible
-        keys, values = (x.repeat_interleave(queries.shape[1] // x.shape[1], dim=1) for x in (keys, values))
+        size = keys.shape[2] - mask.padding * mask.causal
+        bias = causal_lower_right(queries.shape[2], size) if mask.causal else mask.visible
+        keys, values = (x[:, :, :size].repeat_interleave(queries.shape[1] // x.shape[1], 1) for x in (keys, values))
         return scaled_dot_product_attention(queries, keys, values, bias, scale=scale)
 
     def tile_of(rows: slice, tile: Tile) -> Tensor:

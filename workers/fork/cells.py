@@ -4,17 +4,18 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cache
 
+import torch
 from torch import Tensor
 
 from steering.errors import SampleError
 from workers.edits import Adapter, Knockout, ModelEdit, Steer
 from workers.fork.blocks import NO_TOKEN, Decoder, Kernels, greedy
-from workers.fork.decode import Branch, DecodeQueue, decode
+from workers.fork.decode import Branch, DecodeQueue
+from workers.fork.layout import Layout
 from workers.fork.memory import Budget
-from workers.fork.prefill import EAGER, Span, Trunk, branch
+from workers.fork.prefill import EAGER, KeysValues, Span, Trunk, branch, extended
 from workers.hooks import adapted
 
 LONGEST_DRAFT = 10  # Few cells repeat a longer reply word for word, and every cell would pay to read it.
@@ -25,13 +26,11 @@ def draft_from(baseline: list[int]) -> list[int]:
     return baseline if len(baseline) <= LONGEST_DRAFT and NO_TOKEN not in baseline else []
 
 
-@dataclass
 class Brancher:
-    decoder: Decoder
-    kernels: Kernels
-    budget: Budget
-    queue: DecodeQueue
-    seconds: float = 0.0  # spent on batches
+    def __init__(self, decoder: Decoder, kernels: Kernels, budget: Budget) -> None:
+        self.decoder, self.kernels, self.budget = decoder, kernels, budget
+        self.queue = DecodeQueue(decoder, kernels, budget.decoding)
+        self.seconds = 0.0  # spent on batches
 
     def alone(self, trunk: Trunk, edit: ModelEdit | None, may_wait: bool = False) -> tuple[list[int], Tensor]:
         """Run one cell with the shapes of the trunk, so that in any dtype it differs from the baseline only by its
@@ -42,10 +41,25 @@ class Brancher:
             hidden, caches = branch(decoder, trunk, Span(layout, 0, size), Span(layout, size - 1, size), [edit], EAGER)
             logits = decoder.logits(hidden[0])
             reply = greedy(logits).tolist()
-            if not decoder.ends(reply, layout.max_new_tokens):
-                unfinished = Branch.cut(trunk, caches, 0, 0, reply, blind)
-                self.queue.add(unfinished) if may_wait else decode(decoder, [unfinished])
+            if not may_wait:
+                self._finish(trunk, layout, caches, reply)
+            elif not decoder.ends(reply, layout.max_new_tokens):
+                self.queue.add(Branch.cut(trunk, caches, 0, 0, reply, blind))
         return reply, logits[0]
+
+    def _finish(self, trunk: Trunk, layout: Layout, own: list[KeysValues], reply: list[int]) -> None:
+        """Decode one branch, whose layout and own keys and values apply in the last blocks."""
+        decoder, first = self.decoder, len(trunk.caches) - len(own)
+        caches = [*trunk.caches[:first], *own]
+        while not decoder.ends(reply, layout.max_new_tokens):
+            at = len(layout) + len(reply) - 1
+            before = Span(trunk.layout, at, at + 1)
+            after = before if layout is trunk.layout else Span(layout, at, at + 1)
+            hidden = decoder.embed(torch.tensor([reply[-1:]], device=layout.embeddings.device))
+            for index, block in enumerate(decoder.blocks):
+                hidden, new = (before if index < first else after).run(block, hidden, caches[index], EAGER)
+                caches[index] = extended(caches[index], at, new)
+            reply += greedy(decoder.logits(hidden[0])).tolist()
 
     def together(
         self, trunk: Trunk, edits: dict[int, Steer | Knockout], draft: list[int]

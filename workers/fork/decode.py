@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from workers.fork.attention import as_bias, weigh
-from workers.fork.blocks import Block, Decoder, greedy
+from workers.fork.attention import KEY_MULTIPLE, as_bias
+from workers.fork.blocks import Block, Decoder, Kernels, greedy
 from workers.fork.prefill import KeysValues, Trunk
 
 GROWTH = 8  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
@@ -42,8 +42,8 @@ class Branch:
 class DecodeQueue:
     """Holds branches back until memory is full, since a step costs little more for many than for one."""
 
-    def __init__(self, decoder: Decoder, capacity: int) -> None:
-        self.decoder, self.capacity = decoder, capacity
+    def __init__(self, decoder: Decoder, kernels: Kernels, capacity: int) -> None:
+        self.decoder, self.kernels, self.capacity = decoder, kernels, capacity
         self.branches: list[Branch] = []
         self.nbytes = 0
 
@@ -64,11 +64,10 @@ class DecodeQueue:
             alike[((branch.width - 1) // NARROW).bit_length()].append(branch)
         self.branches, self.nbytes = [], 0
         while alike:
-            decode(self.decoder, alike.popitem()[1])
+            _decode(self.decoder, _Batch(self.decoder, self.kernels, alike.popitem()[1]))
 
 
-def decode(decoder: Decoder, branches: Sequence[Branch]) -> None:
-    batch = _Batch(decoder, branches)
+def _decode(decoder: Decoder, batch: "_Batch") -> None:
     live = list(range(len(batch.branches)))
     while live:
         tokens = batch.step()
@@ -88,8 +87,8 @@ class _Batch:
     `shared` for the branches that forked before that block, which come first. Prompts are aligned at their ends.
     """
 
-    def __init__(self, decoder: Decoder, branches: Sequence[Branch]) -> None:
-        self.decoder, self.steps = decoder, 0
+    def __init__(self, decoder: Decoder, kernels: Kernels, branches: Sequence[Branch]) -> None:
+        self.decoder, self.kernels, self.steps = decoder, kernels, 0
         self.branches = sorted(branches, key=lambda branch: -len(branch.own))
         self.trunks = list(dict.fromkeys(branch.trunk for branch in self.branches))
         self.numbers = {trunk: number for number, trunk in enumerate(self.trunks)}
@@ -156,17 +155,23 @@ class _Batch:
             if unseen is not None:
                 forked = self.own[index].shape[1]
                 bias = torch.cat([bias[:forked].masked_fill(unseen[:forked], -torch.inf), bias[forked:]])
-            queries, keys, values = block.open(hidden, cos, sin)
+            queries, keys, values = self.kernels.open(block, hidden, cos, sin)
             self.generated[index][:, :, :, self.steps : self.steps + 1] = torch.stack([keys, values])
-            hidden = block.close(hidden, self._attend(index, block, queries, bias))
+            hidden = self.kernels.close(block, hidden, self._attend(index, block, queries, bias))
         self.steps += 1
         return greedy(self.decoder.logits(hidden[:, 0])).tolist()
+
+    @property
+    def columns(self) -> int:
+        """Of the scores: the prompt, the generated tokens, and padding."""
+        used = self.length + self.generated[0].shape[3]
+        return used + -used % KEY_MULTIPLE[self.sample.device.type]
 
     def _unseen(self) -> Tensor | None:
         """The image's columns, for the branches that are blind to it."""
         if not any(branch.blind for branch in self.branches):
             return None
-        unseen = torch.zeros(len(self.branches), self.length + self.generated[0].shape[3], dtype=torch.bool)
+        unseen = torch.zeros(len(self.branches), self.columns, dtype=torch.bool)
         for row, branch in enumerate(self.branches):
             is_image = torch.from_numpy(branch.trunk.layout.tokens.is_image)
             unseen[row, self.length - len(is_image) : self.length] = is_image & branch.blind
@@ -174,13 +179,12 @@ class _Batch:
 
     def _frame(self, kind: str) -> tuple[Tensor, Tensor, Tensor]:
         """Each branch's angles and mask at this step."""
-        columns = self.length + self.generated[0].shape[3]
         rows = []
         for trunk in self.trunks:
             frame, prompt = trunk.layout.frames[kind], len(trunk.layout)
             at = min(prompt + self.steps, len(frame.cos) - 1)  # A sample with a lower limit has already ended.
             before = self.length - prompt
-            visible = pad(frame.visible[at, : at + 1], (before, columns - before - at - 1))
+            visible = pad(frame.visible[at, : at + 1], (before, self.columns - before - at - 1))
             rows.append((frame.cos[at], frame.sin[at], as_bias(visible, frame.cos.dtype)))
         cos, sin, bias = (torch.stack(column)[self.sample, None, None] for column in zip(*rows, strict=True))
         return cos, sin, bias
@@ -190,12 +194,14 @@ class _Batch:
         forked, overridden = own.shape[1], slice(self.length - self.width, self.length)
         grouped = queries.view(len(queries), shared.shape[2], -1, block.head_dim)  # [branches, key heads, group, dim]
 
-        scores = torch.cat([self._by_sample(grouped, shared[0].mT), grouped @ generated[0].mT], dim=-1)
+        recent = slice(self.length, self.length + generated.shape[3])
+        padding = grouped.new_zeros(*grouped.shape[:3], bias.shape[3] - recent.stop)
+        scores = torch.cat([self._by_sample(grouped, shared[0].mT), grouped @ generated[0].mT, padding], dim=-1)
         if forked:
             scores[:forked, ..., overridden] = grouped[:forked] @ own[0].mT
-        weights = weigh(scores, bias, block.scale, block.softcap)
+        weights = self.kernels.weigh(scores, bias, block.scale, block.softcap)
 
-        attended = weights[..., self.length :] @ generated[1]
+        attended = weights[..., recent] @ generated[1]
         if forked:
             attended[:forked] += weights[:forked, ..., overridden] @ own[1]
             weights[:forked, ..., overridden] = 0

@@ -18,7 +18,6 @@ from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
 from workers.fork import cpu
 from workers.fork.blocks import NO_TOKEN, Decoder
 from workers.fork.cells import Brancher, draft_from
-from workers.fork.decode import DecodeQueue
 from workers.fork.layout import Layout, record, reworded
 from workers.fork.memory import Budget, Shelf
 from workers.fork.prefill import EAGER, Trunk
@@ -87,7 +86,7 @@ class ForkEngine(Engine):
 
     @torch.inference_mode()
     def _answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
-        brancher = Brancher(self.decoder, self.kernels, self.budget, DecodeQueue(self.decoder, self.budget.decoding))
+        brancher = Brancher(self.decoder, self.kernels, self.budget)
         outcomes: list[list[Outcome]] = []
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             ahead = {r.key: pool.submit(self._prompt, r) for r in requests if r.key not in self.visits.items}

@@ -86,13 +86,20 @@ class Trunk:
         return self._continued(decoder, layout, start, layout.embeddings[None, start:])
 
     def _continued(self, decoder: Decoder, layout: Layout, start: int, hidden: Tensor) -> "Trunk":
-        def joined(old: Tensor, new: Tensor) -> Tensor:
-            return torch.cat([old[..., :start, :], new], dim=-2)
-
         inputs, caches = _unsteered(decoder, Span(layout, start, start + hidden.shape[1]), hidden, self)
-        pairs = zip(self.caches, caches, strict=True)
-        caches = [(joined(old[0], new[0]), joined(old[1], new[1])) for old, new in pairs]
-        return Trunk(layout, list(map(joined, self.inputs, inputs)), caches)
+        return Trunk(
+            layout,
+            [_joined(old, start, new) for old, new in zip(self.inputs, inputs, strict=True)],
+            [extended(old, start, new) for old, new in zip(self.caches, caches, strict=True)],
+        )
+
+
+def _joined(old: Tensor, start: int, new: Tensor) -> Tensor:
+    return torch.cat([old[..., :start, :], new], dim=-2)
+
+
+def extended(old: KeysValues, start: int, new: KeysValues) -> KeysValues:
+    return _joined(old[0], start, new[0]), _joined(old[1], start, new[1])
 
 
 def _unsteered(
