@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow test-vllm lint bench bench-gpu
+.PHONY: demo test test-slow test-vllm soak lint bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/orchestrator submit jobs/quickstart.yaml
@@ -16,6 +16,9 @@ test-slow: .venv/installed
 # That environment has an older transformers, so fork is checked there as well.
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest tests/workers -k "test_vllm or test_replies_equal_the_reference"
+
+soak: .venv/installed
+	$(BIN)/python -m tests.soak
 
 lint: .venv/installed
 	$(BIN)/ruff check .

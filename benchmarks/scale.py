@@ -1,7 +1,6 @@
 """Time the coordinator, the warehouse and the quick commands on millions of answers, from instant actors."""
 
 import argparse
-import asyncio
 import json
 import resource
 import subprocess
@@ -15,12 +14,11 @@ import numpy as np
 from rich.console import Console
 
 from orchestrator.cluster import Cluster
-from orchestrator.coordinator import Coordinator
-from orchestrator.plan import make_plan
+from orchestrator.coordinator import run_job
+from orchestrator.plan import Options
 from orchestrator.progress import Display
 from steering.methods import Floats
 from steering.vectors import Recipe
-from warehouse.writer import writing
 from workers.engine import Reply, Request, Setup
 from workers.worker import Result, Worker, tabulate
 
@@ -70,12 +68,10 @@ def main() -> None:
         folder, display = Path(name), Display(Console(stderr=True))
         job = write_job(folder, answers)
         time_command(folder, "plan", "job.yaml")
-        with Cluster(None, None, display.say) as cluster:
+        with Cluster(None, None, display.say, patience=60) as cluster:
             cluster.worker_class = InstantWorker
             start = time.perf_counter()
-            with writing(folder / "results") as writer:
-                coordinator = Coordinator(make_plan(job, cluster.hardware()), writer, cluster, display)
-                asyncio.run(coordinator.run())
+            coordinator = run_job(job, Options(), folder / "results", cluster, display)
             seconds, stored = time.perf_counter() - start, coordinator.tally.answered
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         size = (folder / "results/warehouse.duckdb").stat().st_size / 2**20

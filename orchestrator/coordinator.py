@@ -3,22 +3,25 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from orchestrator import manifest
+from orchestrator import cost, manifest
 from orchestrator.cells import Cell, Finetuning, Steering
 from orchestrator.cluster import Cluster
+from orchestrator.counters import Counters
 from orchestrator.crew import Crew
-from orchestrator.plan import Plan
+from orchestrator.lane import FIRST_VISIT, Lane
+from orchestrator.plan import Options, Plan, ready_plan
 from orchestrator.progress import Display
-from orchestrator.scheduler import FIRST_VISIT, Lane
 from orchestrator.stage import Choice, Reading, Stage
 from orchestrator.studies import Experiment, Relations
 from orchestrator.supplier import Supplier
 from orchestrator.sweep import Sweep, now
 from steering.methods.sae import SaeRecipe
-from warehouse.writer import Writer
+from warehouse.writer import Writer, writing
 
 FLUSH_SECONDS = 2
+HELD_FLUSH_SECONDS = 5  # while parts cannot be ingested, since each one slows every query
 INGEST_SECONDS = 30
 
 
@@ -27,7 +30,7 @@ class Coordinator:
         self.plan, self.writer, self.display = plan, writer, display
         self.manifest, self.started_at = manifest.declare(plan, writer), now()
         self.tasks = asyncio.TaskGroup()
-        self.crew = Crew(plan, cluster, display, self.tasks)
+        self.crew = Crew(plan, cluster, self.tasks)
         self.tally = self.crew.tally
         self.supplier = Supplier(plan, writer, self.crew)
         self.outcomes: dict[Experiment, asyncio.Task[list[Choice]]] = {}
@@ -42,14 +45,14 @@ class Coordinator:
                 books = self.tasks.create_task(self._keep_books())
                 self.outcomes = {e: self.tasks.create_task(e.run(self)) for e in self.plan.experiments}
                 await asyncio.wait(self.outcomes.values())
-                for task in [books, *self.crew.starting]:
+                for task in filter(None, [books, self.crew.following]):
                     task.cancel()
             state = "finished"
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:
             self.display.close()
-            if self.crew.actors:
+            if self.crew.following:
                 self._note(state)
 
     def outcome(self, experiment: Experiment) -> asyncio.Task[list[Choice]]:
@@ -73,7 +76,8 @@ class Coordinator:
         with self.writer.read() as connection:
             sweep.recall(connection)
         if queue := sweep.claim():
-            await self.crew.sweep(Lane(sweep, queue), [self.supplier.stock.edit(cell) for cell in stage.cells])
+            lane = Lane(sweep, queue, cost.pace(stage))
+            await self.crew.sweep(lane, [self.supplier.stock.edit(cell) for cell in stage.cells])
         async with self.released:
             self.reserved -= claim
             self.released.notify_all()
@@ -102,26 +106,35 @@ class Coordinator:
             self.writer.add_rows("analyses", [link])
 
     async def _keep_books(self) -> None:
-        ingested = time.monotonic()
+        ingested, is_held, counters = time.monotonic(), False, None
         while True:
-            if self.crew.actors:
+            if self.crew.following:
                 self._note("running")
                 self.writer.flush()
                 self.display.show(self.tally)
+            if self.crew.roster.software:  # Ray is up.
+                counters = counters or Counters(self.plan.name)
+                counters.show(self.tally, len(self.crew.scheduler.seats))
             if time.monotonic() > ingested + INGEST_SECONDS:
-                self.writer.ingest()
-                ingested = time.monotonic()
-            await asyncio.sleep(FLUSH_SECONDS)
+                is_held, ingested = not self.writer.ingest(), time.monotonic()
+            await asyncio.sleep(HELD_FLUSH_SECONDS if is_held else FLUSH_SECONDS)
 
     def _note(self, state: str) -> None:
-        tally, lanes = self.tally, self.crew.scheduler.lanes
+        tally, lanes, software = self.tally, self.crew.scheduler.lanes, self.crew.roster.software
         tally.remaining = sum(lane.remaining for lane in lanes)
         tally.remaining_cost = tally.remaining + FIRST_VISIT * sum(lane.unvisited for lane in lanes)
         sweep = next((lane.sweep for lane in lanes if lane.in_flight and lane.sweep.stage.split != "test"), None)
         tally.leading = f"{sweep.stage}: {cell}" if sweep and (cell := sweep.leading()) else None
         run = {"manifest": self.manifest, "started_at": self.started_at, "noted_at": now(), "state": state}
         counts = {"answered": tally.answered, "failed": tally.failed, "remaining": tally.remaining}
-        self.writer.add_rows("software", [row | run for row in self.crew.software[self.software_noted :]])
-        self.software_noted = len(self.crew.software)
-        loads = sum(seat.loads for seat in self.crew.scheduler.seats)
+        self.writer.add_rows("software", [row | run for row in software[self.software_noted :]])
+        self.software_noted = len(software)
+        loads = self.crew.scheduler.loads
         self.writer.add_rows("progress", [run | counts | {"rate": tally.pairs.rate, "model_loads": loads}])
+
+
+def run_job(job: Path, options: Options, root: Path, cluster: Cluster, display: Display) -> Coordinator:
+    plan = ready_plan(job, cluster.hardware(), options, display.say)
+    with writing(root) as writer:
+        asyncio.run((coordinator := Coordinator(plan, writer, cluster, display)).run())
+    return coordinator

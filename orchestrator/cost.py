@@ -5,6 +5,7 @@ from statistics import fmean
 
 from orchestrator.cells import Blinding, Borrowing, Cell, Finetuning, Steering
 from orchestrator.stage import Stage
+from steering.checkpoint import Checkpoint
 from steering.samples import Sample
 from workers.engine import Setup
 
@@ -13,6 +14,8 @@ RATES = {("cpu", True): 250e9, ("cpu", False): 500e9, ("cuda", True): 30e12, ("c
 VISION_PARAMETERS_PER_TOKEN = 1.5e9  # A tower is smaller than this, but several patches may make one token.
 TYPICAL_REPLY, BLOCK_SECONDS = 8, 0.0006  # tokens; and for one token of one reply, when it is decoded alone
 TRAINING_IN_PASSES = 4  # forwards and backwards, through plain modules
+# Slow rates, since they decide when a worker counts as hung.
+START_SECONDS, VLLM_START_SECONDS, DISK_RATE, HUB_RATE, SAE_BYTES = 15, 150, 50e6, 4e6, 500e6
 
 
 def _seconds(setup: Setup, samples: Sequence[Sample]) -> tuple[float, float]:
@@ -42,6 +45,18 @@ def answering(stage: Stage, pairs: int) -> float:
     )
 
 
+def pace(stage: Stage) -> float:
+    """Pairs a second, for one worker."""
+    pairs = len(stage.cells) * len(stage.samples)
+    return pairs / answering(stage, pairs)
+
+
+def loading(model: Checkpoint, engine: str = "", saes: int = 0) -> float:
+    start = VLLM_START_SECONDS if engine == "vllm" else START_SECONDS
+    rate = HUB_RATE if isinstance(model.location, str) else DISK_RATE
+    return start + 2 * model.parameters / rate + saes * SAE_BYTES / HUB_RATE
+
+
 def training(change: Finetuning) -> float:
-    steps = change.recipe.epochs * len(change.samples)
-    return steps * TRAINING_IN_PASSES * _seconds(change.recipe.setup, change.samples)[0]
+    setup, steps = change.recipe.setup, change.recipe.epochs * len(change.samples)
+    return steps * TRAINING_IN_PASSES * (_seconds(setup, change.samples)[0] + setup.checkpoint.depth * BLOCK_SECONDS)

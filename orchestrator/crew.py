@@ -1,110 +1,122 @@
-"""The workers of a run: start them when first needed, and keep each busy with what the scheduler gives it."""
+"""Keep each worker busy with what the scheduler gives it, and see that lost work runs again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
+import pyarrow as pa
+
+from orchestrator import cost
 from orchestrator.cluster import Cluster
+from orchestrator.placement import Need
 from orchestrator.plan import Plan
-from orchestrator.progress import Display, Tally
-from orchestrator.scheduler import Chore, Lane, Scheduler, Seat, Unit
-from steering.errors import InputError, SampleError
+from orchestrator.progress import Tally
+from orchestrator.roster import Lost, Roster, WorkerError
+from orchestrator.scheduler import Chore, Lane, Scheduler, Unit
+from steering.errors import SampleError
 from steering.samples import Sample
 from workers.edits import Edit
 from workers.engine import Reply, Request
 from workers.worker import Result, tabulate
 
-PATIENCE_SECONDS = 45
 TURNS_TO_FOLLOW_UP = 20  # of the event loop, for experiments to ask for what they were waiting to ask
+STRIKES = 3  # A sample or an errand that takes down this many workers is given up.
 
-Value = TypeVar("Value")
 Edits = Sequence[Edit | Callable[[Sample], Edit] | None]
 
 
-class WorkerError(Exception):
-    """A worker died, or met something worse than a bad sample. What was finished is stored."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class Running:
     edits: Edits  # by row of the board
     over: asyncio.Event
+    last_loss: str = ""
 
 
 class Crew:
-    def __init__(self, plan: Plan, cluster: Cluster, display: Display, tasks: asyncio.TaskGroup) -> None:
-        self.plan, self.cluster, self.display, self.tasks = plan, cluster, display, tasks
+    def __init__(self, plan: Plan, cluster: Cluster, tasks: asyncio.TaskGroup) -> None:
+        self.tasks, self.say = tasks, cluster.say
         self.scheduler, self.tally = Scheduler(), Tally()
-        self.actors: list[Any] = []
-        self.software: list[dict[str, str]] = []
+        setups = [stage.subject.setup for stage in plan.stages]
+        gpus = max((setup.devices for setup in setups), default=1) if plan.device == "cuda" else 0
+        need = Need(gpus, max((setup.weight_bytes for setup in setups), default=0), cluster.workers)
+        self.roster = Roster(cluster, plan.name, need, self.scheduler.seats, self._dispatch)
+        self.following: asyncio.Task[None] | None = None  # Workers start when they are first needed.
         self.running: dict[Lane, Running] = {}
         self.waiting: dict[Chore, asyncio.Event] = {}
-        self.starting: list[asyncio.Task[None]] = []
 
     async def sweep(self, lane: Lane, edits: Edits) -> None:
-        self._start()
         self.running[lane] = running = Running(edits, asyncio.Event())
         self.scheduler.lanes.append(lane)
         self._dispatch()
         await running.over.wait()
         del self.running[lane]
 
-    async def errand(self, about: str, model: object, method: str, arguments: Callable[[], tuple[Any, ...]]) -> Any:
+    async def errand(
+        self, about: str, estimate: float, model: object, method: str, arguments: Callable[[], tuple[Any, ...]]
+    ) -> Any:
         """Call a worker's method once one is free. Its arguments may be large, so they are made only then."""
-        self._start()
-        # Sweeps and the judge wait for vectors, so those go ahead of the many adapters.
-        self.scheduler.chores.insert(0 if method == "extract" else len(self.scheduler.chores), chore := Chore(model))
-        self.waiting[chore] = asyncio.Event()
-        self._dispatch()
-        await self.waiting[chore].wait()
-        assert chore.seat
-        self.display.say(about)
-        try:
-            return await _from_worker(getattr(self.actors[chore.seat.number], method).remote(*arguments()))
-        finally:
-            chore.seat.in_flight -= 1
-            self.starting.append(asyncio.create_task(self._follow_up()))
+        strikes, chores = 0, self.scheduler.chores
+        while True:
+            # Sweeps and the judge wait for vectors, so those go ahead of the many adapters.
+            chores.insert(0 if method == "extract" else len(chores), chore := Chore(model))
+            self.waiting[chore] = asyncio.Event()
+            self._dispatch()
+            await self.waiting[chore].wait()
+            assert chore.seat
+            self.say(about)
+            try:
+                return await self.roster.call(chore.seat, about, estimate, method, *arguments())
+            except Lost as lost:
+                if (strikes := strikes + lost.was_running) == STRIKES:
+                    raise WorkerError(f"{about}: {_struck_out(lost.reason)}") from None
+            finally:
+                chore.seat.in_flight -= 1
+                self._follow_up()
 
-    def _start(self) -> None:
-        if not self.actors:
-            setups = [stage.subject.setup for stage in self.plan.stages]
-            gpus = max((setup.devices for setup in setups), default=1) if self.plan.device == "cuda" else 0
-            self.actors = self.cluster.start_workers(gpus, max((setup.weight_bytes for setup in setups), default=0))
-            self.display.say(f"Starting {len(self.actors)} {self.plan.device} worker(s)")
-            waits = [self._explain_wait(), *map(self._seat, range(len(self.actors)))]
-            self.starting = [self.tasks.create_task(wait) for wait in waits]
-
-    async def _seat(self, number: int) -> None:
-        """Give a worker work only once it runs: on a busy cluster some may never start."""
-        software = await _from_worker(self.actors[number].software.remote())
-        self.software += [row for row in software if row not in self.software]
-        self.scheduler.seats.append(Seat(number))
-        self._dispatch()
-
-    async def _explain_wait(self) -> None:
-        await asyncio.sleep(PATIENCE_SECONDS)
-        if not self.scheduler.seats:
-            self.display.say("Waiting for the cluster to free a worker's CPUs or GPUs; Ctrl-C gives up")
-
-    async def _follow_up(self) -> None:
+    def _follow_up(self, turns: int = TURNS_TO_FOLLOW_UP) -> None:
         """Let the next stage begin first, or a worker might drop a model that it is about to need."""
-        for _ in range(TURNS_TO_FOLLOW_UP):
-            await asyncio.sleep(0)
-        self._dispatch()
+        if turns:
+            asyncio.get_running_loop().call_soon(self._follow_up, turns - 1)
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
+        self.following = self.following or self.tasks.create_task(self.roster.follow())
+        if self.following.cancelling() or self.following.done():
+            return
         for chore in self.scheduler.next_chores():
             self.waiting[chore].set()
         for unit in self.scheduler.next_units():
             self.tasks.create_task(self._run(unit))
 
     async def _run(self, unit: Unit) -> None:
-        sweep, running = unit.lane.sweep, self.running[unit.lane]
-        requests, answers, seconds = [], {}, 0.0
+        running = self.running[unit.lane]
+        try:
+            answers, seconds = await self._answers(unit, running)
+        except Lost as lost:
+            self.scheduler.give_back(unit, suspect=lost.was_running)
+            if lost.was_running:
+                self.tally.retried += unit.pairs
+                running.last_loss = lost.reason
+            self._dispatch()
+            return
+        self.tally.failed += sum(unit.lane.sweep.record(key, unit.work[key], said) for key, said in answers.items())
+        self.tally.pairs.add(unit.pairs, seconds)
+        self.tally.cost.add(unit.cost, seconds)
+        if over := self.scheduler.finish(unit, seconds):
+            running.over.set()
+        self._follow_up(TURNS_TO_FOLLOW_UP * over)
+
+    async def _answers(self, unit: Unit, running: Running) -> tuple[dict[int, pa.Table], float]:
+        """Return the replies by input key, and the seconds that the worker spent on them."""
+        lane, stage = unit.lane, unit.lane.sweep.stage
+        requests, answers = [], {}
         for key, rows in unit.work.items():
-            sample = sweep.stage.samples[sweep.columns[key][0]]
+            sample = stage.samples[lane.sweep.columns[key][0]]
             try:
+                if lane.strikes[key] >= STRIKES:
+                    raise SampleError(_struck_out(running.last_loss))
                 images = tuple(picture.read() for picture in sample.pictures)
             except SampleError as error:
                 answers[key] = tabulate([[Reply(error=str(error))] * len(rows)])
@@ -112,30 +124,17 @@ class Crew:
                 edits = [edit(sample) if callable(edit := running.edits[row]) else edit for row in rows.tolist()]
                 manner = sample.fixed, sample.chat, sample.watched
                 requests.append(Request(key, images, sample.prompt, sample.max_new_tokens, edits, *manner))
-        if requests:
-            call = self.actors[unit.seat.number].answer.remote(sweep.stage.subject.setup, requests)
-            result: Result = await _from_worker(call)
-            replies, seconds = result.replies, result.seconds
-            for request in requests:
-                answers[request.key], replies = replies[: len(request.edits)], replies[len(request.edits) :]
-        self.tally.failed += sum(sweep.record(key, unit.work[key], replies) for key, replies in answers.items())
-        self.tally.pairs.add(unit.pairs, seconds)
-        self.tally.cost.add(unit.cost, seconds)
-        if self.scheduler.finish(unit, seconds):
-            running.over.set()
-            await self._follow_up()
-        else:
-            self._dispatch()
+        if not requests:
+            return answers, 0.0
+        setup = stage.subject.setup
+        estimate = unit.cost / lane.pace(unit.seat) + unit.loads * cost.loading(setup.checkpoint, setup.engine)
+        result: Result = await self.roster.call(unit.seat, f"answer {stage}", estimate, "answer", setup, requests)
+        replies = result.replies
+        for request in requests:
+            answers[request.key], replies = replies[: len(request.edits)], replies[len(request.edits) :]
+            del lane.strikes[request.key]
+        return answers, result.seconds
 
 
-async def _from_worker(call: Awaitable[Value]) -> Value:
-    from ray.exceptions import RayError, RayTaskError
-
-    try:
-        return await call
-    except RayTaskError as error:
-        if isinstance(error.cause, InputError | SampleError):
-            raise error.cause from None
-        raise WorkerError(f"a worker failed: {error}") from error
-    except RayError as error:
-        raise WorkerError(f"a worker was lost: {error}") from error
+def _struck_out(reason: str) -> str:
+    return f"{STRIKES} workers were lost on it, the last because {reason}"

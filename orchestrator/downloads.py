@@ -1,6 +1,6 @@
-"""How much a job has yet to download to this machine."""
+"""What a job has yet to download to this machine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -62,3 +62,15 @@ def _weights(model: Checkpoint) -> float | None:
             weights = ((name, size) for name, size in files if name.endswith(".safetensors") and "/" not in name)
             return sum(size for name, size in weights if not is_cached(repo, model.revision, name))
     return OUTLINES[repo][1] if repo in OUTLINES else None
+
+
+def download(plan: Plan, say: Callable[[str], None]) -> None:
+    """Bring every model and SAE into the hub's cache."""
+    recipes = [each.recipe for stage in plan.stages for each in stage.steerings] + [r.recipe for r in plan.readings]
+    models = [stage.subject.setup.checkpoint for stage in plan.stages] + [r.backbone.checkpoint for r in recipes]
+    for model in dict.fromkeys(models):
+        say(f"Fetching {model.name}")
+        model.fetch()
+    for site in dict.fromkeys(recipe.site for recipe in recipes if isinstance(recipe, SaeRecipe)):
+        say(f"Fetching {site.files[0]}")
+        site.fetch()

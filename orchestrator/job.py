@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from orchestrator.schema import EVERY_METHOD, Spec
@@ -17,6 +18,7 @@ from steering.rows import read_text
 
 PACKAGE = Path(__file__).parent
 SHIPPED = [PACKAGE / "jobs", PACKAGE.parent / "jobs"]  # in a wheel, and in a checkout
+MOST_BYTES, MOST_LEVELS, MOST_VALUES = 100_000, 20, 100_000
 
 Place = tuple[str | int, ...]  # the keys that lead to a value
 AnySpec = TypeVar("AnySpec", bound=Spec)
@@ -31,12 +33,9 @@ class JobFile:
         self.problems: list[str] = []
         self.missing: list[str] = []  # folders, repositories and keys, without which the job can still be costed
         self.changes: dict[tuple[str, ...], Any] = {}
-        try:
-            self.document = YAML().load(read_text(self.path))  # YAML 1.2, where `on` and `no` stay words
-        except MarkedYAMLError as error:
-            raise InputError(f"{self.path}:{error.problem_mark.line + 1}: {error.problem}") from error
-        except (YAMLError, ValueError, RecursionError) as error:
-            raise InputError(f"{self.path}: not valid YAML: {error}") from error
+        if self.path.is_file() and self.path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{self.path}: the job is over {MOST_BYTES // 1000} kB; split it, or use ranges")
+        self.document = _parse(read_text(self.path), str(self.path), YAML())
 
     def beside(self, name: str) -> Path:
         return self.path.parent / Path(name).expanduser()
@@ -46,10 +45,7 @@ class JobFile:
         path, is_assignment, text = assignment.partition("=")
         if not is_assignment or not all(place := tuple(path.strip().split("."))):
             raise InputError(f"--set {assignment}: expected KEY=VALUE, such as studies.main.layers=5..8")
-        try:
-            value = YAML(typ="safe", pure=True).load(text)
-        except YAMLError as error:
-            raise InputError(f"--set {assignment}: the value is not valid YAML") from error
+        value = _parse(text, f"--set {assignment:.80}", YAML(typ="safe", pure=True))
         self.document, self.changes[place] = _assigned(self.document, place, value), value
 
     def complain(self, place: Place, message: str) -> None:
@@ -90,6 +86,24 @@ class JobFile:
 
     def error(self) -> InputError:
         return InputError("\n".join(dict.fromkeys(self.problems + self.missing)))
+
+
+def _parse(text: str, origin: str, yaml: YAML) -> Any:
+    """Read YAML 1.2, where `on` and `no` stay words."""
+    yaml.max_depth = MOST_LEVELS
+    try:
+        document = yaml.load(text)
+    except MarkedYAMLError as error:
+        problem = f"it is nested over {MOST_LEVELS} levels deep" if isinstance(error, MaxDepthExceededError) else None
+        raise InputError(f"{origin}:{error.problem_mark.line + 1}: {problem or error.problem}") from error
+    except (YAMLError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise InputError(f"{origin}: not valid YAML: {error}") from error
+    values = [document]
+    for value in values:  # A few aliases can stand for billions.
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > MOST_VALUES:
+            raise InputError(f"{origin}: with its aliases written out, it holds over {MOST_VALUES:,} values")
+    return document
 
 
 def _assigned(node: Any, place: Place, value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Turn a job file into experiments, or into a list of all that is wrong with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,17 @@ def make_plan(job: Path, hardware: Hardware, options: Options = Options(), fetch
     unfetched = {dataset.name: dataset for dataset in used if dataset.unfetched}
     name, missing = _name(spec.name, file, options.limit), file.error() if file.missing else None
     return Plan(name, spec, device, studies, len(studies) == len(spec.studies), _portable(resolved), unfetched, missing)
+
+
+def ready_plan(job: Path, hardware: Hardware, options: Options, say: Callable[[str], None]) -> Plan:
+    """Return a plan that can run. Datasets are fetched only once nothing else stands in its way."""
+    plan = make_plan(job, hardware, options)
+    if plan.unfetched and not plan.missing:
+        say(f"Fetching {', '.join(plan.unfetched)}")
+        plan = make_plan(job, hardware, options, fetch=True)
+    if plan.missing:
+        raise plan.missing
+    return plan
 
 
 def _design(materials: Materials, names: Sequence[str]) -> tuple[dict[str, list[Experiment]], dict[str, Any]]:

@@ -49,6 +49,7 @@ class Tally:
     pairs: Pace = field(default_factory=Pace)
     cost: Pace = field(default_factory=Pace)  # as the scheduler weighs work: a sample's first visit costs extra
     failed: int = 0
+    retried: int = 0  # pairs that were running when their worker was lost
     remaining: int = 0  # at most, of the stages that have begun
     remaining_cost: int = 0
     leading: str | None = None
@@ -61,6 +62,8 @@ class Tally:
         parts = [f"{self.answered:,} answered"]
         if self.failed:
             parts.append(f"{self.failed:,} failed")
+        if self.retried:
+            parts.append(f"{self.retried:,} retried")
         if self.pairs.rate:
             parts.append(f"{self.pairs.rate:,.1f}/s")
         if self.remaining:

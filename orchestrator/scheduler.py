@@ -2,39 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
 
-from orchestrator.sweep import Rows, Sweep
+from orchestrator.lane import Lane
+from orchestrator.sweep import Rows
 
-UNIT_SECONDS = 15.0  # Long enough to decode several samples together, and short enough to lose little in a crash.
-UNIT_SAMPLES = 64
 UNITS_IN_FLIGHT = 2  # for each worker, so that the next is there when one ends
-FIRST_VISIT = 25  # Seeing a sample for the first time costs about as much as this many cells.
-
-
-@dataclass(eq=False)
-class Lane:
-    """A sweep that has work left."""
-
-    sweep: Sweep
-    queue: dict[int, Rows]  # claimed and not yet sent, by input key
-    in_flight: int = 0  # pairs
-    unit_cost: float = 1.0  # what a unit may cost, in cells, to take about UNIT_SECONDS
-    home: dict[int, "Seat"] = field(default_factory=dict)  # who has each input's vision output
-    settled: bool = False  # The search wanted nothing when last asked, and nothing has come in since.
-
-    def refill(self) -> None:
-        if not self.queue and not self.settled:
-            self.queue = self.sweep.claim()
-            self.settled = not self.queue
-
-    @property
-    def unvisited(self) -> int:
-        return len(self.queue.keys() - self.home.keys())
-
-    @property
-    def remaining(self) -> int:
-        return self.in_flight + sum(map(len, self.queue.values())) + self.sweep.remaining
 
 
 @dataclass(eq=False)
@@ -44,11 +16,6 @@ class Seat:
     number: int
     model: object = None  # the key of the one that it holds
     in_flight: int = 0  # units and chores
-    loads: int = 0
-
-    def take(self, model: object) -> None:
-        self.loads += model != self.model
-        self.model, self.in_flight = model, self.in_flight + 1
 
 
 @dataclass(eq=False)
@@ -65,6 +32,7 @@ class Unit:
     seat: Seat
     work: dict[int, Rows]
     cost: int
+    loads: bool  # whether the worker must load the model first
 
     @property
     def pairs(self) -> int:
@@ -76,6 +44,7 @@ class Scheduler:
     seats: list[Seat] = field(default_factory=list)
     lanes: list[Lane] = field(default_factory=list)
     chores: list[Chore] = field(default_factory=list)
+    loads: int = 0  # of models, by all workers together
 
     def next_chores(self) -> Iterable[Chore]:
         """Give chores to the workers that hold their model, and then to those that must load another in any case."""
@@ -84,7 +53,7 @@ class Scheduler:
                 if chore := next((c for c in self.chores if c.model == seat.model or not loaded), None):
                     self.chores.remove(chore)
                     chore.seat = seat
-                    seat.take(chore.model)
+                    self._take(seat, chore.model)
                     yield chore
 
     def _lanes_of(self, seat: Seat) -> list[Lane]:
@@ -107,32 +76,40 @@ class Scheduler:
         return None
 
     def _cut(self, lane: Lane, seat: Seat) -> Unit | None:
-        own = (key for key in lane.queue if lane.home.get(key) is seat) if lane.home else ()
-        new = (key for key in lane.queue if key not in lane.home)
-        keys, cost = [], 0
-        most = min(UNIT_SAMPLES, -(-len(lane.queue) // len(self.seats)))
-        for key in chain(own, new):
-            keys.append(key)
-            cost += len(lane.queue[key]) + FIRST_VISIT * (key not in lane.home)
-            if cost >= lane.unit_cost or len(keys) == most:
-                break
-        if not keys:
-            if seat.in_flight:
-                return None
-            keys = [next(reversed(lane.queue))]  # Seeing another's sample again beats standing idle.
-            cost = len(lane.queue[keys[0]]) + FIRST_VISIT
-        unit = Unit(lane, seat, {key: lane.queue.pop(key) for key in keys}, cost)
-        lane.home.update(dict.fromkeys(keys, seat))
+        share = lane.pace(seat) / sum(map(lane.pace, self.seats))
+        # Near the end, a sample that waited behind another could be done sooner by whoever is free first.
+        if seat.in_flight and len(lane.queue) * share < 1 and len(self.seats) > UNITS_IN_FLIGHT:
+            return None
+        work, cost = lane.cut(seat, share, may_steal=not seat.in_flight)
+        if not work:
+            return None
+        unit = Unit(lane, seat, work, cost, self._take(seat, lane.sweep.stage.subject.setup.key))
         lane.in_flight += unit.pairs
-        seat.take(lane.sweep.stage.subject.setup.key)
         return unit
+
+    def _take(self, seat: Seat, model: object) -> bool:
+        """Return whether the worker must load the model."""
+        loads = model != seat.model
+        seat.model, seat.in_flight = model, seat.in_flight + 1
+        self.loads += loads
+        return loads
+
+    def give_back(self, unit: Unit, suspect: bool) -> None:
+        """Queue again what a lost worker was given."""
+        unit.lane.in_flight -= unit.pairs
+        unit.lane.requeue(unit.work)
+        unit.lane.home = {key: seat for key, seat in unit.lane.home.items() if seat in self.seats}
+        unit.lane.strikes.update([*unit.work] * suspect)
 
     def finish(self, unit: Unit, seconds: float) -> bool:
         """Account for a unit whose answers are on the board, and return whether its sweep is over."""
         lane = unit.lane
         unit.seat.in_flight -= 1
         lane.in_flight -= unit.pairs
-        lane.unit_cost = min(unit.cost * UNIT_SECONDS / max(seconds, 1e-3), 4 * max(lane.unit_cost, unit.cost))
+        if seconds:  # Otherwise it failed before reaching the worker.
+            lane.learn(unit.seat, unit.cost, seconds)
+        else:
+            unit.seat.model = None if unit.loads else unit.seat.model
         lane.settled = False
         if not lane.in_flight:
             lane.refill()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from orchestrator import cost
 from orchestrator.cells import Finetuning, Steering
 from orchestrator.crew import Crew
 from orchestrator.llm import CallError
@@ -28,13 +29,13 @@ UNMADE: dict[type[Exception], str] = {
 class Supplier:
     def __init__(self, plan: Plan, writer: Writer, crew: Crew) -> None:
         self.plan, self.writer, self.errand, self.tasks = plan, writer, crew.errand, crew.tasks
-        self.say = crew.display.say
+        self.say = crew.say
         with writer.read() as connection:
             self.stock = Stock(writer.folder, connection)
         changes = [cell.change for stage in plan.stages for cell in stage.cells]
         self.steering = {c.recipe.key: c.recipe for c in changes if isinstance(c, Steering)}
         self.planned = self.steering | {reading.recipe.key: reading.recipe for reading in plan.readings}
-        self.samples = {c.recipe.lessons: c.samples for c in changes if isinstance(c, Finetuning)}
+        self.finetunings = {c.recipe.key: c for c in changes if isinstance(c, Finetuning)}
         self.making: dict[int, asyncio.Task[None]] = {}
         self.extracting: dict[Backbone, asyncio.Task[dict[int, Any]]] = {}
         self.failures: dict[int, str] = {}  # by recipe key
@@ -60,8 +61,9 @@ class Supplier:
 
     async def _train(self, recipe: LoraRecipe) -> None:
         about = "Training LoRA, " + ", ".join(f"{name} {value:g}" for name, value in recipe.params.items())
-        samples, model = self.samples[recipe.lessons], ("train", recipe.setup.key)
-        files = await self.errand(about, model, "train", lambda: (recipe, list(map(Lesson.of, samples))))
+        change, model = self.finetunings[recipe.key], ("train", recipe.setup.key)
+        estimate = cost.loading(recipe.setup.checkpoint) + cost.training(change)
+        files = await self.errand(about, estimate, model, "train", lambda: (recipe, [*map(Lesson.of, change.samples)]))
         for name in (CONFIG, WEIGHTS):  # The weights mark it as whole.
             commit(self.writer.folder.adapter(recipe.folder_name) / name, files[name])
 
@@ -81,7 +83,9 @@ class Supplier:
         missing = [r for r in self.planned.values() if r.backbone == backbone and not self.stock.holds(r)]
         missing.sort(key=lambda recipe: recipe.site.layer if isinstance(recipe, SaeRecipe) else -1)
         about = f"Extracting {len(missing)} vector(s) from {backbone.checkpoint.name}"
-        derived = await self.errand(about, backbone, "extract", lambda: (missing, self.plan.device))
+        saes = sum(isinstance(recipe, SaeRecipe) for recipe in missing)
+        estimate = cost.loading(backbone.checkpoint, saes=saes) + len(missing)
+        derived = await self.errand(about, estimate, backbone, "extract", lambda: (missing, self.plan.device))
         for recipe, product in zip(missing, derived, strict=True):
             if isinstance(recipe, Projection):
                 self.writer.add_rows("points", [point | {"recipe": recipe.file_name} for point in product])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +61,9 @@ class Checkpoint:
     def fetch(self) -> Path:
         """Return a folder with the weights, downloading them if this machine lacks them."""
         if isinstance(self.location, Path):
+            if _revision_of(self.location) != self.revision:
+                advice = "put the same files there on every node, or name a hub id"
+                raise InputError(f"{self.location} is missing or holds other files on {platform.node()}: {advice}")
             return self.location
         from huggingface_hub import snapshot_download
 
@@ -74,7 +78,7 @@ def pin(name: str, relative_to: Path, revision: str | None = None) -> Checkpoint
         if not any(folder.glob("*.safetensors")):
             raise InputError(f"{folder} holds no .safetensors weights")
         config_file = folder / "config.json"
-        revision = hash_files(sorted(file for pattern in FILES for file in folder.glob(pattern)))
+        revision = _revision_of(folder)
     else:
         config_file = _hub_config(name, revision)
         revision = config_file.parent.name
@@ -82,6 +86,10 @@ def pin(name: str, relative_to: Path, revision: str | None = None) -> Checkpoint
         return Checkpoint.of(folder or name, revision, json.loads(read_text(config_file)))
     except json.JSONDecodeError as error:
         raise InputError(f"{config_file}:{error.lineno}: {error.msg}") from error
+
+
+def _revision_of(folder: Path) -> str:
+    return hash_files(sorted(file for pattern in FILES for file in folder.glob(pattern)))
 
 
 def _hub_config(repo: str, revision: str | None) -> Path:

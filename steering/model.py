@@ -20,6 +20,8 @@ from steering.targets import Tokens
 
 # Left to choose, transformers resizes with torchvision where it is installed, which gives other pixels.
 IMAGE_BACKEND = {"backend": "pil"}
+NO_CODE = {"trust_remote_code": False}  # transformers would ask on the terminal.
+SAFE_WEIGHTS = NO_CODE | {"use_safetensors": True}
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,10 @@ class Codec:
     @classmethod
     def load(cls, family: Family, folder: Path, settings: Mapping[str, Any]) -> "Codec":
         if family.sees:
-            processor = transformers.AutoProcessor.from_pretrained(folder, **IMAGE_BACKEND, **settings)
+            processor = transformers.AutoProcessor.from_pretrained(folder, **IMAGE_BACKEND, **NO_CODE, **settings)
         else:
-            processor = transformers.AutoTokenizer.from_pretrained(folder)
-        config, ends = transformers.AutoConfig.from_pretrained(folder), None
+            processor = transformers.AutoTokenizer.from_pretrained(folder, **NO_CODE)
+        config, ends = transformers.AutoConfig.from_pretrained(folder, **NO_CODE), None
         if (folder / "generation_config.json").exists():
             ends = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
         if ends is None:
@@ -149,9 +151,12 @@ class Model:
     def load(cls, checkpoint: Checkpoint, dtype: str, device: str, settings: Mapping[str, Any]) -> "Model":
         family, folder = checkpoint.family, checkpoint.fetch()
         auto = transformers.AutoModelForImageTextToText if family.sees else transformers.AutoModelForCausalLM
-        network, report = auto.from_pretrained(
-            folder, dtype=getattr(torch, dtype), device_map=device, use_safetensors=True, output_loading_info=True
-        )
+        try:
+            network, report = auto.from_pretrained(
+                folder, dtype=getattr(torch, dtype), device_map=device, output_loading_info=True, **SAFE_WEIGHTS
+            )
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"{checkpoint.name} does not fit one GPU in {dtype}; see the engine 'vllm'") from error
         if missing := sorted(report["missing_keys"]):  # transformers would go on with random weights.
             raise InputError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
         return cls(network, Codec.load(family, folder, settings))

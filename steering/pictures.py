@@ -1,6 +1,7 @@
 """Images, known by the hash of their bytes and decoded as a viewer would show them."""
 
 import io
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from steering.errors import SampleError
 from steering.identity import digest
 
 THUMBNAIL_SIZE = (160, 160)
+MOST_PIXELS = 100_000_000
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # Pillow warns above this, and refuses twice as many.
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,15 @@ class Picture:
         if digest(data) != self.digest:
             raise SampleError(f"{self.source.name} changed while the job ran")
         return data
+
+    @property
+    def is_too_large(self) -> bool:
+        """Only the header is read. An image that is corrupt fails later, by itself."""
+        try:
+            Image.open(io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source).close()
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            return isinstance(error, Image.DecompressionBombError)
+        return False
 
     def thumbnail(self) -> bytes:
         image = decode(self.read())

@@ -24,7 +24,7 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ray_address():
     """One private Ray, which the whole run shares."""
-    from orchestrator.cluster import private_ray
+    from orchestrator.connection import private_ray
 
     with private_ray():
         import ray

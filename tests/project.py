@@ -4,8 +4,11 @@ import json
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -39,6 +42,16 @@ studies:
 """
 CONCEPT = "sentence,anchor\nI see three cats,three\nShe has two hats,two\nFive boats sank,five\nWe ate nine figs,nine\n"
 CELLS, TRAIN, TEST, GROUPS = 12, 9, 3, 2
+HUB_TOKEN = {"HF_TOKEN": "hf_not_for_any_log"}
+WHOLE = (CELLS + 1) * TRAIN + (GROUPS + 1) * TEST
+ANSWERS = "SELECT split, sample, method, target, layer, alpha, reply, outcome, score FROM answers ORDER BY ALL"
+ON_TRAIN = "stored.replies SEMI JOIN (FROM stored.samples WHERE split = 'train') USING (input)"
+ON_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+needs_namespaces = pytest.mark.skipif(
+    not all(map(shutil.which, ["unshare", "strace", "ip"])) or subprocess.call(["unshare", "-rnm", "true"]) != 0,
+    reason="needs strace, iproute2 and namespaces",
+)
 
 
 class Project:
@@ -78,6 +91,29 @@ class Project:
 
     def count(self, relation):
         return self.sql(f"SELECT count(*) FROM {relation}")[0][0]
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.3)
+    return value
+
+
+def survivors(mark):
+    """The processes of the run with this STEERING_TEST_RUN in its environment that do not end within half a minute."""
+    marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("STEERING_TEST_RUN") == mark]
+    return psutil.wait_procs(marked, 30)[1]
+
+
+@contextmanager
+def notebook(root, read_only=True):
+    hold = f"import duckdb, sys; c = duckdb.connect(sys.argv[1], {read_only}); print(flush=True); sys.stdin.read()"
+    command = [sys.executable, "-c", hold, root / "warehouse.duckdb"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        yield
 
 
 def compile_latex(folder):

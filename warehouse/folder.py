@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,10 @@ OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_e
 
 class WarehouseError(Exception):
     """The warehouse cannot be used as asked."""
+
+
+class StorageError(OSError):
+    """The disk would not take a file. All that was committed before is sound."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ class Folder:
         """Held by the one writer. Opening the database file itself would drop DuckDB's lock on it."""
         return self.root / "submit.lock"
 
+    @property
+    def ingest_lock(self) -> Path:
+        """Held while the writer has the database open, which tells it from other programs that do."""
+        return self.root / "ingest.lock"
+
     def vector(self, name: str) -> Path:
         return self.root / "vectors" / name
 
@@ -56,10 +66,10 @@ class Folder:
                 waiting.setdefault(relation, []).append(part)
         return waiting
 
-    def attach(self, connection: duckdb.DuckDBPyConnection, read_only: bool) -> bool:
-        """Attach the database as `disk`. Return False if another process stands in the way."""
+    def attach(self, connection: duckdb.DuckDBPyConnection, read_only: bool, copy: Path | None = None) -> bool:
+        """Attach the database, or a copy of it, as `disk`. Return False if another process stands in the way."""
         try:
-            connection.execute(f"ATTACH {literal(self.database)} AS disk (TYPE duckdb, READ_ONLY {read_only})")
+            connection.execute(f"ATTACH {literal(copy or self.database)} AS disk (TYPE duckdb, READ_ONLY {read_only})")
             [(version,)] = connection.sql("SELECT version FROM disk.stored.format").fetchall()
         except duckdb.Error as error:
             if "Could not set lock" in str(error):
@@ -92,10 +102,15 @@ def select_from(parts: Iterable[Path]) -> str:
 
 def commit(path: Path, data: bytes) -> None:
     """Put a file in place so that a crash at any moment leaves all of it or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(path.name + ".tmp")
-    with temporary.open("wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
-    temporary.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            temporary.unlink()
+        raise StorageError(f"cannot write {path}: {error.strerror}") from error

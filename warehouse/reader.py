@@ -1,10 +1,13 @@
 """Read a warehouse, also while a sweep writes to it."""
 
+import shutil
 import tempfile
 import time
+from functools import lru_cache
 from pathlib import Path
 
 import duckdb
+from filelock import FileLock
 
 from warehouse.folder import (
     BASIC_VIEWS,
@@ -18,8 +21,6 @@ from warehouse.folder import (
 )
 from warehouse.glossary import describe
 
-PATIENCE_SECONDS = 30.0
-
 
 def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> duckdb.DuckDBPyConnection:
     """Return a connection that sees all that is committed now, and cannot change it.
@@ -30,11 +31,10 @@ def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> 
     folder, connection = Folder(Path(root).resolve()), connect_in_memory()
     connection.execute("SET temp_directory = ?", [str(Path(tempfile.gettempdir()) / f"steering-{time.time_ns()}")])
     if folder.database.exists():
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not folder.attach(connection, read_only=True):
-            if time.monotonic() > deadline:
-                raise WarehouseError(f"another program holds {folder.database} for writing; open it read-only there")
-            time.sleep(0.05)
+        if not folder.attach(connection, read_only=True):
+            with FileLock(folder.ingest_lock):
+                if not folder.attach(connection, read_only=True):  # A notebook has it open for writing.
+                    folder.attach(connection, read_only=True, copy=_copy(folder.database))
         waiting = folder.waiting(connection)
         for relation in TABLES:
             parts = f" UNION ALL {select_from(waiting[relation])}" if relation in waiting else ""
@@ -47,3 +47,17 @@ def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> 
     if not basic:
         describe(connection)
     return connection
+
+
+def _copy(database: Path) -> Path:
+    files = tuple((file, file.stat().st_mtime_ns) for file in sorted(database.parent.glob(f"{database.name}*")))
+    return Path(_copies(files).name) / database.name
+
+
+@lru_cache(maxsize=1)
+def _copies(files: tuple[tuple[Path, int], ...]) -> tempfile.TemporaryDirectory[str]:
+    """The folder lasts until the files change, or this process ends."""
+    folder = tempfile.TemporaryDirectory(prefix="steering-")
+    for file, _ in files:
+        shutil.copy(file, folder.name)
+    return folder

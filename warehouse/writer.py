@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from warehouse.folder import (
     TABLES,
     VIEWS,
     Folder,
+    StorageError,
     WarehouseError,
     commit,
     connect_in_memory,
@@ -27,6 +28,7 @@ from warehouse.folder import (
 from warehouse.glossary import describe
 
 MEMORY_LIMIT = "700MB"  # Beyond this DuckDB spills to disk.
+DISK_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
 
 
 class Writer:
@@ -69,30 +71,34 @@ class Writer:
             self.reader.close()
         self.reader = None
 
-    def ingest(self) -> None:
-        """Move the parts into the database, unless a reader holds it. Views see them either way."""
+    def ingest(self) -> bool:
+        """Move the parts into the database, unless it is held or its disk is full. Views see them either way."""
         self.flush()
         self._forget()
         if not any(self.folder.parts.glob("*.parquet")):
-            return
-        with connect_in_memory() as connection:
-            if not self.folder.attach(connection, read_only=False):
-                return
-            connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET preserve_insertion_order = false")
-            waiting = self.folder.waiting(connection)
-            connection.execute("USE disk; BEGIN")
-            for relation, parts in waiting.items():
-                connection.execute(f"INSERT INTO stored.{relation} {select_from(parts)}")
-                connection.execute("INSERT INTO stored.ledger SELECT unnest(?)", [[part.name for part in parts]])
-            if "manifests" in waiting:  # Each new job brings the file's views up to this release's.
-                run_files(connection, VIEWS)
-                describe(connection)
-            connection.execute("COMMIT")
-            # Delete while the database is still ours, when no reader can be using a part.
-            ingested = {name for (name,) in connection.sql("SELECT part FROM stored.ledger").fetchall()}
-            for part in self.folder.parts.iterdir():
-                if part.name in ingested or part.suffix == ".tmp":
-                    part.unlink()
+            return True
+        with suppress(*DISK_ERRORS), FileLock(self.folder.ingest_lock), connect_in_memory() as connection:
+            if self.folder.attach(connection, read_only=False):
+                self._move_parts(connection)
+                return True
+        return False
+
+    def _move_parts(self, connection: duckdb.DuckDBPyConnection) -> None:
+        connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET preserve_insertion_order = false")
+        waiting = self.folder.waiting(connection)
+        connection.execute("USE disk; BEGIN")
+        for relation, parts in waiting.items():
+            connection.execute(f"INSERT INTO stored.{relation} {select_from(parts)}")
+            connection.execute("INSERT INTO stored.ledger SELECT unnest(?)", [[part.name for part in parts]])
+        if "manifests" in waiting:  # Each new job brings the file's views up to this release's.
+            run_files(connection, VIEWS)
+            describe(connection)
+        connection.execute("COMMIT")
+        # Delete while the database is still ours, when no reader can be using a part.
+        ingested = {name for (name,) in connection.sql("SELECT part FROM stored.ledger").fetchall()}
+        for part in self.folder.parts.iterdir():
+            if part.name in ingested or part.suffix == ".tmp":
+                part.unlink()
 
 
 @contextmanager
@@ -108,7 +114,10 @@ def writing(root: Path) -> Iterator[Writer]:
         raise WarehouseError(f"cannot write to {root}: {error.strerror}") from error
     with lock:
         if not folder.database.exists():
-            _create(folder.database)
+            try:
+                _create(folder.database)
+            except DISK_ERRORS as error:
+                raise StorageError(f"cannot write {folder.database}: {error}") from error
         writer = Writer(folder)
         try:
             yield writer
@@ -118,7 +127,8 @@ def writing(root: Path) -> Iterator[Writer]:
 
 def _create(database: Path) -> None:
     temporary = database.with_suffix(".new")
-    temporary.unlink(missing_ok=True)
+    for stale in database.parent.glob(f"{temporary.name}*"):  # with its log
+        stale.unlink()
     with connect_in_memory() as connection:
         # DuckDB 1.x clients refuse the default file format.
         connection.execute(f"ATTACH {literal(temporary)} AS disk (STORAGE_VERSION 'v1.0.0'); USE disk")
@@ -126,4 +136,5 @@ def _create(database: Path) -> None:
         connection.execute(f"CREATE TABLE stored.format AS SELECT {FORMAT} AS version")
         run_files(connection, [*TABLES.values(), *VIEWS])
         describe(connection)
+        connection.execute("CHECKPOINT")  # On closing, a failure would pass in silence.
     temporary.replace(database)

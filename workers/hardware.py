@@ -42,8 +42,26 @@ def name() -> str:
     return next(iter(_gpus("name") or cpus), platform.machine())
 
 
+def allotment() -> dict[str, int]:
+    """What Slurm or taskset leaves this process, as `ray.init` takes it. Ray would count the whole machine."""
+    slurm = {name.removeprefix("SLURM_"): int(value) for name, value in os.environ.items() if _is_count(name, value)}
+    cores = len(os.sched_getaffinity(0))
+    cpus = min(cores, slurm.get("CPUS_PER_TASK", cores), slurm.get("CPUS_ON_NODE", cores))
+    allotted = {} if cpus == os.cpu_count() else {"num_cpus": cpus}  # Otherwise Ray counts well, in containers too.
+    if "JOB_ID" in slurm:
+        visible = re.findall(r"(?:^|,)(?:\d|GPU-|MIG-)", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        allotted["num_gpus"] = len(visible) or slurm.get("GPUS_ON_NODE", 0)
+    if megabytes := slurm.get("MEM_PER_NODE") or slurm.get("MEM_PER_CPU", 0) * cpus:
+        allotted |= {"_memory": (megabytes << 20) * 8 // 10, "object_store_memory": max(megabytes // 10, 80) << 20}
+    return allotted
+
+
+def _is_count(name: str, value: str) -> bool:
+    return name.startswith("SLURM_") and value.isdecimal()
+
+
 def _gpus(field: str) -> list[str]:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or allotment().get("num_gpus") == 0
     if hidden or not shutil.which("nvidia-smi") or version("torch").endswith("+cpu"):
         return []
     query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]

@@ -12,6 +12,7 @@ app = typer.Typer(
 )
 app.command()(running.submit)
 app.command()(running.plan)
+app.command()(running.fetch)
 app.command("status")(reading.show_status)
 app.command()(reading.sql)
 app.command()(reading.report)

@@ -1,5 +1,7 @@
 """Commands that prepare or run a job."""
 
+import platform
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +10,10 @@ from rich.console import Console
 
 import warehouse
 from orchestrator.cli.reading import report
-from orchestrator.cli.terminal import BAD_INPUT, FAILURES, INTERRUPTED, RESULTS, Root, explained, show, stop
+from orchestrator.cli.terminal import BAD_INPUT, FAILURES, RESULTS, Root, explained, interruptible, show, stop
 from steering.errors import InputError
 from warehouse import status
-from warehouse.folder import Folder, commit
+from warehouse.folder import Folder, StorageError, commit
 
 RESUME = "What was finished is stored; submit the job again to go on."
 REASONS_SHOWN = 5
@@ -29,6 +31,7 @@ def submit(
     job: Job,
     address: Annotated[str | None, typer.Option(help="Join this Ray cluster; by default a private one starts.")] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="By default one for each GPU, or each core.")] = None,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds to wait for a node, or an overdue worker.")] = 40,
     engine: Engine = None,
     only: Only = None,
     changes: Changes = None,
@@ -36,32 +39,24 @@ def submit(
     root: Root = RESULTS,
 ) -> None:
     """Run whatever of a job is not stored yet, then print its tables."""
-    import asyncio
-
     from orchestrator.cluster import Cluster
-    from orchestrator.coordinator import Coordinator
-    from orchestrator.crew import WorkerError
-    from orchestrator.plan import Options, make_plan
+    from orchestrator.connection import in_ray_job
+    from orchestrator.coordinator import run_job
+    from orchestrator.plan import Options
     from orchestrator.progress import Display
-    from warehouse.writer import writing
+    from orchestrator.roster import WorkerError
 
     display, options = Display(Console(stderr=True)), Options(engine, only or (), changes or (), limit)
+    if in_ray_job():  # Ray deletes a job's working folder once it has ended.
+        address, root = address or "auto", Path.home() / root
+        display.say(f"The warehouse is {root}, on {platform.node()}")
     try:
-        with explained(), Cluster(address, workers, display.say) as cluster:
-            planned = make_plan(job, hardware := cluster.hardware(), options)
-            if planned.unfetched and not planned.missing:
-                display.say(f"Fetching {', '.join(planned.unfetched)}")
-                planned = make_plan(job, hardware, options, fetch=True)
-            if planned.missing:
-                raise planned.missing
-            with writing(root) as writer:
-                coordinator = Coordinator(planned, writer, cluster, display)
-                asyncio.run(coordinator.run())
-    except KeyboardInterrupt as error:
-        raise stop(f"Interrupted. {RESUME}", INTERRUPTED) from error
-    except WorkerError as error:
+        with interruptible(RESUME), explained(), Cluster(address, workers, display.say, patience) as cluster:
+            coordinator = run_job(job, options, root, cluster, display)
+    except (WorkerError, StorageError) as error:
         raise stop(f"error: {error}\n{RESUME}", FAILURES) from error
-    display.say(f"{coordinator.tally}\n" if coordinator.crew.actors else "Everything was stored already.\n")
+    planned = coordinator.plan
+    display.say(f"{coordinator.tally}\n" if coordinator.crew.following else "Everything was stored already.\n")
     report(planned.name, None, root)
     if coordinator.tally.failed:
         with explained(), warehouse.open(root) as connection:
@@ -92,6 +87,18 @@ def plan(
                 show(*forecast(planned, Folder(root), connection))
         if planned.missing:
             raise planned.missing
+
+
+def fetch(job: Job, only: Only = None, changes: Changes = None, limit: Limit = None, root: Root = RESULTS) -> None:
+    """Download a job's models, SAEs and datasets, so that it can run where there is no network."""
+    from orchestrator.downloads import download
+    from orchestrator.plan import Options, ready_plan
+    from workers.hardware import detect
+
+    with interruptible("Fetch again to go on."), explained():
+        hardware = replace(detect(), has_vllm=True)  # The job will run elsewhere.
+        download(planned := ready_plan(job, hardware, Options(None, only or (), changes or (), limit), show), show)
+    show(f"{planned.name} needs no download now." + " Its judge still needs the network." * bool(planned.spec.judge))
 
 
 def instructions(

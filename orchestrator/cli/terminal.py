@@ -1,5 +1,6 @@
 """What all commands share: the warehouse option, output, and how they stop."""
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import warehouse
 from steering.errors import InputError
 from warehouse.display import Grid, plain
 
-FAILURES, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILURES, BAD_INPUT, SIGNALLED = 1, 2, 128
 RESULTS = Path("results")
 
 Root = Annotated[Path, typer.Option("--warehouse", help="The folder that holds warehouse.duckdb.")]
@@ -38,3 +39,24 @@ def explained(*also: type[Exception]) -> Iterator[None]:
         yield
     except expected as error:
         raise stop(f"error: {error}", BAD_INPUT) from error
+
+
+@contextmanager
+def interruptible(advice: str) -> Iterator[None]:
+    """Take SIGTERM as Ctrl-C, and say how to go on after either."""
+    signals = [signal.SIGINT]
+
+    def terminate(*_: object) -> None:
+        signals.append(signal.SIGTERM)
+        signal.raise_signal(signal.SIGINT)
+
+    # A shell starts background commands with SIGINT ignored.
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: terminate}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}  # type: ignore[arg-type]
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        raise stop(f"Interrupted. {advice}", SIGNALLED + signals[-1]) from error
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -18,6 +18,7 @@ from steering.vectors import Recipe
 
 VECTOR_METHODS = (*METHODS.entries, "sae")
 DONORS = {"task_vector": 1, "diff_mean": 2}  # how many other prompts each sample must bring
+MOST_CELLS = 1_000_000  # in a study
 
 
 class StudySpec(Spec):
@@ -33,6 +34,11 @@ class Brief:
 
     def complain(self, message: str, *place: str | int) -> None:
         self.materials.file.complain(("studies", self.name, *place), message)
+
+    def allows(self, cells: int) -> bool:
+        if cells > MOST_CELLS:
+            self.complain(f"it has {cells:,} cells, and the limit is {MOST_CELLS:,}; narrow it, or split it")
+        return cells <= MOST_CELLS
 
     def known(self, key: str, what: str, entries: Sequence[str], known: Collection[str]) -> list[str]:
         for index, entry in enumerate(entries):

@@ -48,6 +48,8 @@ def design(brief: Brief, study: Study) -> Iterator[Experiment]:
         brief.check_images(subject, name, samples)
         for concept in brief.concepts([trial.concept], "trials"):
             recipes = brief.recipes(subject, concept, method, brief.steered_layers(subject, study.layers))
-            points = product(recipes, brief.alphas(subject, study.alphas, method))
+            points = product(recipes, alphas := brief.alphas(subject, study.alphas, method))
+            if not brief.allows(len(trials) * len(recipes) * len(alphas)):
+                return
             cells = [Cell(subject.setup, Steering(concept.name, recipes[n], "image", n, alpha)) for n, alpha in points]
             yield Experiment([Stage(brief.name, subject, f"{brief.name} {name}", "test", samples, [cells])])

@@ -46,6 +46,9 @@ def design(brief: Brief, study: Study) -> Iterator[Selection]:
     subjects, datasets = brief.subjects(study.models), brief.datasets(study.datasets)
     for subject in subjects if study.layers else ():  # also when no dataset could be read
         brief.steered_layers(subject, study.layers)
+    per_concept = sum(_size(study, subject, method) for subject, method in product(subjects, methods))
+    if not brief.allows(per_concept * len(datasets) * (len(listed) or 1)):
+        return
     for subject, dataset in product(subjects, datasets):
         brief.check_images(subject, dataset.name, dataset.samples, "image" in study.targets and methods != ["prompt"])
         brief.check_donors(dataset, methods)
@@ -55,6 +58,13 @@ def design(brief: Brief, study: Study) -> Iterator[Selection]:
         if len({cell.key for cell in train.cells}) < len(train.cells):
             brief.complain("two of these concepts have the same sentences, or share an instruction", "concepts")
         yield Selection([train, brief.stage(subject, dataset, "test")])
+
+
+def _size(study: Study, subject: Subject, method: str) -> int:
+    """About how many cells a method has, without making them."""
+    alphas = max(map(len, (study.alphas or subject.spec.alphas).values()), default=1)
+    points = len(study.layers or subject.spec.layers or []) * alphas * len(study.targets)
+    return 0 if method == "prompt" else points * (study.seeds if method == "random" else 1)
 
 
 def _groups(brief: Brief, study: Study, subject: Subject, concept: Concept, method: str) -> Iterator[list[Cell]]:

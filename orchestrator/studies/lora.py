@@ -26,7 +26,10 @@ class Study(StudySpec):
 
 def design(brief: Brief, study: Study) -> Iterator[Selection]:
     brief.needs_hooks("LoRA adapters")
-    for subject, dataset in product(brief.subjects(study.models), brief.datasets(study.datasets)):
+    pairs = list(product(brief.subjects(study.models), brief.datasets(study.datasets)))
+    if not brief.allows(len(pairs) * len(study.ranks) * len(study.alphas) * len(study.rates)):
+        return
+    for subject, dataset in pairs:
         layers = tuple(sorted(brief.layers(subject, study.layers, subject.setup.checkpoint.depth)))
         fit, held_out = dataset.tuning()
         samples = list(brief.stage(subject, dataset, "train", fit).samples)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from steering.datasets import SPLITS, Item, Settings
 from steering.errors import InputError, unknown
 from steering.identity import key
-from steering.pictures import Picture
+from steering.pictures import MOST_PIXELS, Picture
 from steering.rows import Row, as_text, read_rows
 
 COLUMNS = ("id", "image", "question", "answer", "choices", "split", "donor", "contrast")
@@ -53,7 +54,9 @@ def read(settings: Settings) -> list[Item]:
     first_seen: dict[object, Item] = {}
     for item in items.values():
         if (twin := first_seen.setdefault((item.pictures, item.question, item.choices), item)).split != item.split:
-            raise InputError(f"{item.where}: this {item.split} sample is also in {twin.split}, at {twin.where}")
+            if "split" in rows[0].values:
+                raise InputError(f"{item.where}: this {item.split} sample is also in {twin.split}, at {twin.where}")
+            items[item.id] = replace(item, split=twin.split)  # Their ids hashed apart.
     return list(items.values())
 
 
@@ -86,10 +89,15 @@ def _check_images_exist(rows: list[Row], folder: Path) -> None:
 
 
 def _pictures(row: Row, folder: Path, picture_of: Callable[[Path | bytes], Picture]) -> tuple[Picture, ...]:
+    if (image := _image(row, folder)) is None:
+        return ()
     try:
-        return () if (image := _image(row, folder)) is None else (picture_of(image),)
+        picture = picture_of(image)
     except OSError as error:
         raise row.error(f"cannot read {error.filename}: {error.strerror}") from error
+    if picture.is_too_large:
+        raise row.error(f"{getattr(image, 'name', 'the image')} has over {MOST_PIXELS // 10**6} million pixels")
+    return (picture,)
 
 
 def _choices(row: Row) -> tuple[str, ...]:

@@ -3,10 +3,12 @@
 import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 from steering.methods import Activations, Floats, unit
 
 
+@threadpool_limits.wrap(1)  # so that the vector is the same on any number of cores
 def direction(layer: Activations, seed: int) -> Floats:
     # There are fewer tokens than dimensions, so the probe works in the first K/2 components, for K sentences.
     pca = PCA(min(max(1, layer.sentences // 2), *layer.states.shape), svd_solver="full")

@@ -1,60 +1,120 @@
-import io
+"""A cluster that is shared, watched, or far from the submitter."""
+
+import json
 import os
+import re
+import subprocess
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
-from orchestrator.cluster import Node, place
-from orchestrator.progress import Display, Tally
-from steering.errors import InputError
+from tests.project import ANSWERS, COMMAND, HUB_TOKEN, ON_LOOPBACK, WHOLE, needs_namespaces, survivors, wait_until
 
-GB = 1 << 30
+SCRIPT = Path(__file__).parents[2] / "jobs/sweep.sbatch"
 
 
-def shares(nodes, gpus, wanted=None, weights=GB):
-    return [(node.id, cpus) for node, cpus in place(nodes, gpus, weights, wanted)]
-
-
-def test_each_gpu_gets_a_worker():
-    nodes = [Node("head", 4, 0, 16 * GB), Node("a", 64, 2, 500 * GB), Node("b", 3, 1, 50 * GB)]
-    assert shares(nodes, 1) == [("a", 8), ("a", 8), ("b", 3)]
-    assert shares(nodes, 2) == [("a", 16)]
-    with pytest.raises(InputError, match="needs 4 worker"):
-        shares(nodes, 1, 4)
-
-
-def test_cpu_workers_are_limited_by_cores_and_by_memory():
-    assert shares([Node("a", 2, 0, 4 * GB)], 0) == [("a", 2)]
-    assert shares([Node("a", 2, 0, 16 * GB)], 0) == [("a", 1)] * 2
-    assert shares([Node("a", 32, 0, 70 * GB)], 0) == [("a", 3)] * 10
-    assert shares([Node("a", 32, 0, 100 * GB)], 0, weights=40 * GB) == [("a", 16)] * 2
-    assert shares([Node("a", 2, 0, 4 * GB)], 0, 3) == [("a", 0.66)] * 3
-
-
-def test_the_dashboard_asks_for_the_token(ray_address):
+@pytest.fixture
+def dashboard(ray_address):
     import ray
 
-    url = f"http://{ray.init(ray_address, ignore_reinit_error=True).dashboard_url}/api/jobs/"
-    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"])
-    assert token.stat().st_mode & 0o077 == 0
+    return f"http://{ray.init(ray_address, ignore_reinit_error=True).dashboard_url}"
+
+
+def get(url):
+    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+    return urllib.request.urlopen(urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})).read()
+
+
+def test_the_dashboard_asks_for_the_token(dashboard):
+    assert Path(os.environ["RAY_AUTH_TOKEN_PATH"]).stat().st_mode & 0o077 == 0
     with pytest.raises(urllib.error.HTTPError, match="401"):
-        urllib.request.urlopen(url)
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token.read_text()}"})
-    assert urllib.request.urlopen(request).status == 200
+        urllib.request.urlopen(f"{dashboard}/api/jobs/")
+    assert json.loads(get(f"{dashboard}/api/jobs/"))
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_the_display_gives_progress_rate_time_left_and_the_leader(terminal):
-    tally = Tally(remaining=600, remaining_cost=600, leading="[red]layer 7")
-    tally.pairs.add(100, 10)
-    tally.cost.add(100, 10)
-    display = Display(Console(file=io.StringIO(), force_terminal=terminal, force_interactive=terminal, _environ={}))
-    display.show(tally)
-    display.close()
-    shown = display.console.file.getvalue()
-    assert "100 answered, 10.0/s, up to 600 left (60 s)" in shown
-    assert "leading: [red]layer 7" in shown
-    assert ("\x1b" in shown) == terminal
+def test_the_dashboard_names_actors_and_tasks(first, dashboard):
+    def names(what):
+        listed = json.loads(get(f"{dashboard}/api/v0/{what}?limit=9999"))
+        return {row["name"] for row in listed["data"]["result"]["result"]}
+
+    assert "look: worker 1" in names("actors")
+    wait_until(lambda: "answer tiny on mine (train)" in names("tasks"))
+
+
+def test_the_hub_token_is_in_no_log_of_rays(first):
+    logs = [file for file in Path(os.environ["RAY_AUTH_TOKEN_PATH"]).parent.glob("*/logs/**/*") if file.is_file()]
+    assert logs
+    assert not [file for file in logs if HUB_TOKEN["HF_TOKEN"].encode() in file.read_bytes()]
+
+
+def test_counters_are_exported_as_ray_metrics(project, ray_address):
+    import ray
+
+    [port] = [node["MetricsExportPort"] for node in ray.nodes() if node["Alive"]]
+    project.edit("job.yaml", "name: look", "name: counted")
+    project.edit("job.yaml", "[1.0, 8.0]", str(list(range(1, 400))))
+    words = project.arguments("submit", project.job, "--address", ray_address, "--engine", "reference")
+
+    def served():
+        found = re.findall(r'ray_steering_(\w+)\{.*"counted".*\} (\S+)', get(f"http://127.0.0.1:{port}").decode())
+        return {name for name, value in found if float(value)} >= {"answers_total", "rate", "remaining", "workers"}
+
+    with subprocess.Popen([COMMAND, *words]) as run:
+        try:
+            wait_until(served)
+        finally:
+            run.terminate()
+
+
+@pytest.mark.slow
+def test_a_ray_job_runs_on_its_cluster_and_its_warehouse_outlives_it(project, first, dashboard, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    environment = json.dumps({"env_vars": {"HOME": str(home)}})
+    command = [COMMAND.with_name("ray"), "job", "submit", "--address", dashboard, "--working-dir", project.folder]
+    command += ["--runtime-env-json", environment, "--", COMMAND, "submit", "job.yaml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "Joined Ray" in done.stdout) == (0, True), done.stdout + done.stderr
+    project.warehouse = home / "results"
+    assert project.sql(ANSWERS) == first.sql(ANSWERS)
+
+
+@pytest.mark.slow
+@needs_namespaces
+def test_workers_need_none_of_the_submitters_files(project, first, submit):
+    (project.folder / "shift.py").write_text(
+        "from steps import shift\n\ndef direction(layer, seed): return shift(layer)"
+    )
+    (project.folder / "steps.py").write_text(
+        "def shift(layer): return layer.states[layer.is_anchor].mean(0) - layer.states[~layer.is_anchor].mean(0)"
+    )
+    project.edit("job.yaml", "[mean_shift]", "['shift:direction']")
+    hide = "mkdir seen && mount -t tmpfs none seen && mv *.* seen && cd seen && " + 'exec "$@"'
+    project.job = Path("job.yaml")
+    submit(project, before=["unshare", "-rm", "sh", "-c", hide, "sh"], cwd=project.folder)
+    assert not list(project.folder.rglob("*.py"))
+    without_method = f"SELECT * EXCLUDE (method) FROM ({ANSWERS}) ORDER BY ALL"
+    assert project.sql(without_method) == first.sql(without_method)
+
+
+@pytest.mark.slow
+@needs_namespaces
+def test_the_slurm_script_starts_a_node_on_each_host_within_the_allocation(project, first):
+    tools = project.folder / "bin"
+    tools.mkdir()
+    stand_ins = {"scontrol": "echo 127.0.0.2; echo 127.0.0.3", "getent": 'echo "$2"'}
+    for name, body in (stand_ins | {"srun": 'while [ "$1" != env ]; do shift; done; exec "$@"'}).items():
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
+    slurm = {"JOB_ID": os.getpid(), "JOB_NUM_NODES": 2, "JOB_NODELIST": "n[2-3]", "CPUS_PER_TASK": 1}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    environment |= {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+    environment |= dict.fromkeys(["HOME", "STEERING_TEST_RUN"], str(project.folder))
+    environment["PATH"] = f"{tools}:{COMMAND.parent}:{os.environ['PATH']}"
+    command = [*ON_LOOPBACK, "bash", SCRIPT, *project.arguments(project.job)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert sum(map(int, re.findall(r"Starting (\d) cpu", done.stderr))) == 2
+    assert (project.sql(ANSWERS), project.count("stored.replies")) == (first.sql(ANSWERS), WHOLE)
+    assert (survivors(str(project.folder)), list(project.folder.glob(".steering-ray.*"))) == ([], [])

@@ -36,7 +36,7 @@ class Paper(Project):
         self.options = ["--limit", LIMIT, *(word for change in SIZES + sources for word in ("--set", change))]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "HF_"))}
         caches = {"HF_HOME": str(folder / "hf"), "XDG_CACHE_HOME": str(folder / "cache")}
-        self.environment = inherited | caches | {"HF_ENDPOINT": hub.url, "JUDGE_KEY": SECRET}
+        self.environment = inherited | caches | {"HF_ENDPOINT": hub.url, "JUDGE_KEY": SECRET, "HF_TOKEN": SECRET}
 
     def command(self, name, *words, code=0, **variables):
         return self.run(name, "full_paper", *self.options, *words, code=code, env=self.environment | variables)
@@ -58,7 +58,10 @@ def paper(tmp_path_factory, checkpoint, benchmarks):
         paper.planned = paper.command("plan")
         paper.downloaded_by_plan = [path for path, _, _ in hub.requests if path.endswith((".safetensors", ".npz"))]
         llm.troubles, neuronpedia.troubles = [429, 503], [429, 500]
+        paper.command("fetch")
+        paper.asked_when_fetched = len(hub.requests)
         paper.submitted = paper.command("submit", "--workers", WORKERS)
+        paper.asked_by_submit = [path for path, _, _ in hub.requests[paper.asked_when_fetched :]]
         yield paper
 
 
@@ -66,6 +69,10 @@ def test_plan_names_all_missing_access_at_once_and_still_gives_the_cost(paper):
     assert paper.refused.stderr.count("is gated: accept its terms") == 3
     assert "JUDGE_KEY is not set" in paper.refused.stderr
     assert re.search(r"real_world +[\d,]+ +0 +[\d,]+ +[\d.]+ ", paper.refused.stdout)
+
+
+def test_after_fetch_a_submit_asks_the_hub_nothing(paper):
+    assert paper.asked_by_submit == []
 
 
 def test_plan_gives_download_sizes_and_downloads_no_weights(paper):
@@ -170,8 +177,10 @@ def test_workers_rarely_load_a_model(paper):
     assert paper.sql("SELECT model_loads FROM runs")[0][0] <= 3 + WORKERS * 3 * 3
 
 
-def test_the_key_reaches_the_judge_and_nothing_else(paper):
+def test_keys_reach_the_judge_and_the_hub_and_nothing_else(paper):
     assert {headers["Authorization"] for _, headers, _ in paper.llm.requests} == {f"Bearer {SECRET}"}
+    assert f"Bearer {SECRET}" in {headers.get("Authorization") for _, headers, _ in paper.hub.requests}
+    assert SECRET not in paper.submitted.stdout + paper.submitted.stderr
     assert not any(SECRET.encode() in file.read_bytes() for file in paper.warehouse.rglob("*") if file.is_file())
     assert json.loads(paper.sql("SELECT resolved::VARCHAR FROM jobs")[0][0])["parse"] == "strict"
 

@@ -1,6 +1,5 @@
 """jobs/similarity.yaml itself on small Gemma 2 models, and its analysis on judgments whose source is known."""
 
-import asyncio
 import re
 import shutil
 from pathlib import Path
@@ -10,16 +9,14 @@ import pytest
 from rich.console import Console
 
 from orchestrator.cluster import Cluster
-from orchestrator.coordinator import Coordinator
-from orchestrator.plan import Options, make_plan
+from orchestrator.coordinator import run_job
+from orchestrator.plan import Options
 from orchestrator.progress import Display
 from steering.similarity.items import ROUND_THINGS, read_things
 from tests import stand_ins
 from tests.project import compile_latex
-from warehouse.writer import writing
 from workers.edits import Borrow, Rewrite
 from workers.engine import Reply
-from workers.hardware import Hardware
 from workers.worker import Result, Worker, tabulate
 
 STUDY = "studies.round_things"
@@ -68,15 +65,10 @@ def test_judgments_by_size_and_by_kind_come_out_as_such(project, checkpoint, ray
     (project.folder / "humans.csv").write_text("\n".join(["Item,sz1,sz2,knd1,knd2", *rows]))
     changes = [f"models.smollm.path={checkpoint('gemma2').location}", f"{STUDY}.humans={project.folder / 'humans.csv'}"]
     changes += [f"{STUDY}.evaluation=800", f"{STUDY}.resamples=20", f"{STUDY}.restarts=2"]
-    plan, display = (
-        make_plan(Path("similarity_small"), Hardware({"cpu": False}), Options(changes=changes)),
-        Display(Console()),
-    )
-    with Cluster(ray_address, 1, display.say) as cluster, writing(project.warehouse) as writer:
-        cluster.worker_class, cluster.connected = Oracle, True  # This process started that Ray.
-        asyncio.run((coordinator := Coordinator(plan, writer, cluster, display)).run())
-        for actor in coordinator.crew.actors:
-            cluster._ray().kill(actor)
+    display = Display(Console())
+    with Cluster(ray_address, 1, display.say, patience=60) as cluster:
+        cluster.worker_class = Oracle
+        run_job(Path("similarity_small"), Options(changes=changes), project.warehouse, cluster, display)
 
     scores = "SELECT layer, score, conflict_score FROM similarity WHERE (method, concept) = ('{}', '{}')"
     assert project.sql(scores.format("task_vector", "size")) == [(2, 100, 100)]

@@ -4,44 +4,15 @@ import json
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import duckdb
 import psutil
-import pytest
 from safetensors import safe_open
 
 from tests import tiny
-from tests.project import CELLS, COMMAND, GROUPS, TEST, TRAIN, Project
-
-ANSWERS = "SELECT split, sample, method, target, layer, alpha, reply, outcome, score FROM answers ORDER BY ALL"
-ON_TRAIN = "stored.replies SEMI JOIN (FROM stored.samples WHERE split = 'train') USING (input)"
-WHOLE = (CELLS + 1) * TRAIN + (GROUPS + 1) * TEST
-
-
-@pytest.fixture(scope="module")
-def first(tmp_path_factory, checkpoint, ray_address):
-    project = Project(tmp_path_factory.mktemp("first"), checkpoint("idefics3").location, checkpoint("llama").location)
-    project.output = project.run("submit", project.job, "--address", ray_address)
-    return project
-
-
-@pytest.fixture
-def finished(first, project):
-    """The finished job, in another folder."""
-    shutil.copytree(first.warehouse, project.warehouse)
-    return project
-
-
-@pytest.fixture
-def submit(ray_address):
-    return lambda project, *words, **options: project.run(
-        "submit", project.job, "--address", ray_address, *words, **options
-    )
+from tests.project import ANSWERS, CELLS, GROUPS, ON_LOOPBACK, ON_TRAIN, TEST, TRAIN, WHOLE, Project, needs_namespaces
 
 
 def test_every_cell_sees_train_and_only_the_chosen_see_test(first):
@@ -201,6 +172,17 @@ def test_a_corrupt_image_fails_by_name_and_no_score_hides_it(first, finished, su
     assert finished.count("failures") == 0
 
 
+def test_a_long_prompt_and_logits_that_are_not_finite_fail_by_name_and_the_rest_goes_on(first, finished, submit):
+    finished.edit("questions.jsonl", "How many, #2?", "Why? " * 300)
+    finished.edit("job.yaml", "[1.0, 8.0]", "[1.0, 8.0, 1.0e+39]")
+    submit(finished, code=1)
+    shown = finished.call("status").stdout
+    assert re.search(r"q2 +19 +\d+ prompt tokens", shown)
+    assert re.search(r"q0 +6 +the logits are not finite", shown)
+    assert finished.sql("SELECT DISTINCT score, size FROM cells WHERE split = 'train'") == [(None, TRAIN)]
+    assert finished.count("answers WHERE split = 'train' AND outcome != 'failed'") == (CELLS + 1) * (TRAIN - 1)
+
+
 def test_a_text_only_model_steers_itself_from_a_built_in_concept(tmp_path, checkpoint, submit):
     project = Project(tmp_path, checkpoint("gemma2").location, "null")
     rows = (f"What is {n} + 1?,{n + 1}\n" for n in range(16))
@@ -211,30 +193,10 @@ def test_a_text_only_model_steers_itself_from_a_built_in_concept(tmp_path, check
     assert project.sql("SELECT concept, target, score NOT NULL FROM results") == [("counting", "question", True)]
 
 
-def test_answers_stream_in_and_an_interrupted_run_keeps_them(project, ray_address):
-    project.edit("job.yaml", "[1.0, 8.0]", str(list(range(1, 25))))
-    words = project.arguments("submit", project.job, "--address", ray_address, "--engine", "reference")
-    with subprocess.Popen([COMMAND, *words], stderr=subprocess.PIPE, text=True) as run:
-        while not (project.warehouse / "warehouse.duckdb").exists() or not (seen := project.count("answers")):
-            assert run.poll() is None
-            time.sleep(0.2)
-        assert "running" in project.call("status").stdout
-        run.send_signal(signal.SIGINT)
-        assert "submit the job again" in run.communicate()[1]
-    assert "stopped" in project.call("status").stdout
-    assert seen <= project.count("answers") < 145 * TRAIN
-
-    project.run(*words[:-2])
-    assert project.count(ON_TRAIN) == 145 * TRAIN
-
-
-@pytest.mark.skipif(
-    not all(map(shutil.which, ["unshare", "strace", "ip"])) or subprocess.call(["unshare", "-rn", "true"]) != 0,
-    reason="needs strace, iproute2 and network namespaces",
-)
+@needs_namespaces
 def test_a_private_ray_stays_on_loopback_and_leaves_nothing_behind(first, project, tmp_path):
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", tmp_path / "trace"]
-    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *trace]
+    isolated = [*ON_LOOPBACK, *trace]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     done = project.run("submit", project.job, before=isolated, env=environment)
 

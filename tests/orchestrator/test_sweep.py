@@ -1,9 +1,12 @@
 """Sweeps and the scheduler on a real warehouse, with replies made up on the spot."""
 
+import heapq
+
 import pytest
 
-from orchestrator.plan import make_plan
-from orchestrator.scheduler import Lane, Scheduler, Seat
+from orchestrator.lane import Lane
+from orchestrator.plan import Options, make_plan
+from orchestrator.scheduler import Scheduler, Seat
 from orchestrator.sweep import Sweep
 from warehouse.writer import writing
 from workers.engine import Reply
@@ -22,7 +25,7 @@ def run(stage, writer, reply, workers=1):
     sweep = Sweep(stage, writer)
     with writer.read() as connection:
         sweep.recall(connection)
-    scheduler = Scheduler([Seat(number) for number in range(workers)], [Lane(sweep, sweep.claim())])
+    scheduler = Scheduler([Seat(number) for number in range(workers)], [Lane(sweep, sweep.claim(), 3)])
     running, ended = [], []
     while running := [*running, *scheduler.next_units()]:
         ended.append(unit := running.pop(0))
@@ -52,3 +55,23 @@ def test_every_worker_gets_work_and_samples_go_back_to_the_one_that_saw_them(pro
         stayed += [last_seat[key] is unit.seat for key in unit.work if key in last_seat]
         last_seat |= dict.fromkeys(unit.work, unit.seat)
     assert sum(stayed) > 0.6 * len(stayed) > 0
+
+
+@pytest.mark.parametrize("pace", [0.5, 300])
+def test_units_stay_under_half_a_minute_and_a_slow_worker_holds_nobody_up(project, pace):
+    rows = (f"Question {n}?,1,{'train' if n else 'test'}\n" for n in range(int(10 * pace) + 20))
+    (project.folder / "many.csv").write_text("question,answer,split\n" + "".join(rows))
+    changes = ["datasets.mine.file=many.csv", "studies.main.targets=text", f"studies.main.alphas={[*range(60)]}"]
+    stage = make_plan(project.job, Hardware({"cpu": False}), Options(changes=changes)).stages[0]
+    sweep, seats = Sweep(stage, None), [Seat(number) for number in range(8)]
+    scheduler = Scheduler(seats, [Lane(sweep, sweep.claim(), pace / 2)])
+    free_at, running, lengths, now = dict.fromkeys(seats, 0.0), [], [], 0.0
+    while scheduler.lanes:  # on a simulated clock
+        for unit in scheduler.next_units():
+            lengths.append(seconds := unit.cost / pace * (1 if unit.seat.number else 5))
+            free_at[unit.seat] = max(free_at[unit.seat], now) + seconds
+            heapq.heappush(running, (free_at[unit.seat], len(lengths), unit, seconds))
+        now, _, unit, seconds = heapq.heappop(running)
+        scheduler.finish(unit, seconds)
+    assert sum(lengths) / len(seats) > 0.9 * now
+    assert max(lengths) < 30 or pace < 1  # There, one first visit takes longer.

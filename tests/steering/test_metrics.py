@@ -133,8 +133,27 @@ def test_grades(rubric, reply, grade):
 FRAGMENTS = [*"-.,()AB19 \n", "one ", "hundred ", "thousand ", "a ", "answer ", "not ", "left", "\u0663", "\u017f"]
 
 
-@settings(max_examples=500, derandomize=True)
+@settings(max_examples=500, derandomize=True, deadline=None)
 @given(st.text() | st.lists(st.sampled_from(FRAGMENTS)).map("".join))
 def test_any_reply_gets_a_grade(reply):
     for rubric in (Rubric("exact", ("a",), ()), Rubric("number", ("1",), ()), Rubric("choice", ("A",), SIDES)):
         assert rubric.grade(reply) in [("ok", 1), ("ok", 0), ("unparsed", 0)]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(0, 10**6), st.sampled_from(["{}", " {}.", "There are {} cats.", "Answer: {}", "**{}**", "{}.0"]))
+def test_a_number_is_read_however_it_is_dressed(number, dress):
+    grades = [Rubric("number", (str(gold),)).grade(dress.format(number)) for gold in (number, number + 1)]
+    assert grades == [("ok", 1), ("ok", 0)]
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.permutations(["left", "right", "above", "below"]),
+    st.integers(0, 3),
+    st.sampled_from(["{letter}", "({letter})", "Answer: {letter}", "{text}", "It is {text}.", "({letter}) {text}"]),
+)
+def test_a_choice_is_read_by_letter_or_text_in_any_order(choices, picked, dress):
+    reply = dress.format(letter="ABCD"[picked], text=choices[picked])
+    scores = [Rubric("choice", (gold,), tuple(choices)).grade(reply)[1] for gold in choices]
+    assert scores == [float(place == picked) for place in range(4)]

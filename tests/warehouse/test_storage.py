@@ -1,14 +1,10 @@
 """Committed rows are seen exactly once, whoever holds the file and wherever the writer dies."""
 
-import subprocess
-import sys
-from contextlib import contextmanager
-
 import duckdb
 import pytest
 
 import warehouse
-from warehouse import reader
+from tests.project import notebook
 from warehouse.writer import writing
 
 
@@ -25,15 +21,6 @@ def add(writer, *numbers):
 def cells(root):
     with warehouse.open(root) as connection:
         return [cell for (cell,) in connection.sql("SELECT cell FROM stored.replies ORDER BY ALL").fetchall()]
-
-
-@contextmanager
-def notebook(root, read_only=True):
-    hold = f"import duckdb, sys; c = duckdb.connect(sys.argv[1], {read_only}); print(flush=True); sys.stdin.read()"
-    command = [sys.executable, "-c", hold, root / "warehouse.duckdb"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline()
-        yield
 
 
 def test_rows_are_visible_before_and_after_they_are_ingested(root):
@@ -85,12 +72,17 @@ def test_a_second_writer_is_refused(root):
         pass
 
 
-def test_a_program_that_holds_the_file_for_writing_is_named(root, monkeypatch):
-    monkeypatch.setattr(reader, "PATIENCE_SECONDS", 0.1)
-    with writing(root):
-        pass
-    with notebook(root, read_only=False), pytest.raises(warehouse.WarehouseError, match="read-only"):
-        cells(root)
+def test_a_program_that_holds_the_file_for_writing_stops_neither_reading_nor_adding(root):
+    with writing(root) as writer:
+        add(writer, 1)
+    with notebook(root, read_only=False):
+        with writing(root) as writer:
+            add(writer, 2)
+            assert not writer.ingest()
+        assert cells(root) == [1, 2]
+    with writing(root) as writer:
+        assert writer.ingest()
+    assert cells(root) == [1, 2]
 
 
 def test_older_duckdb_clients_can_open_the_file(root):

@@ -1,0 +1,157 @@
+"""Workers and nodes that fail, on real Ray. Afterwards the answers are those of an undisturbed run."""
+
+import io
+import os
+import signal
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+from rich.console import Console
+
+from benchmarks.nodes import extra_node
+from orchestrator import cost, lane, roster
+from orchestrator.cluster import Cluster
+from orchestrator.coordinator import run_job
+from orchestrator.plan import Options
+from orchestrator.progress import Display
+from orchestrator.roster import WorkerError
+from tests.project import ANSWERS, CELLS, WHOLE, wait_until
+from workers.engine import Reply
+from workers.worker import Result, Worker, tabulate
+
+pytestmark = pytest.mark.usefixtures("ray_address")
+
+
+def run(project, trouble, workers=1, patience=40, real=True):
+    """Each worker calls `trouble` before a unit, with its requests and how many units all have begun before."""
+    log = project.folder / "units"
+    log.touch()
+
+    class Troubled(Worker):
+        def answer(self, setup, requests):
+            with log.open("a") as stream:
+                begun = stream.tell()
+                stream.write(".")
+            trouble(requests, begun)
+            if real:
+                return super().answer(setup, requests)
+            return Result(tabulate([[Reply("1")] * len(request.edits) for request in requests]), 0.1)
+
+        def extract(self, recipes, device):
+            import numpy as np
+
+            return super().extract(recipes, device) if real else [np.ones((4, 32), np.float32)] * len(recipes)
+
+    display = Display(Console(file=io.StringIO()))
+    with Cluster("auto", workers, display.say, patience) as cluster:
+        cluster.worker_class = Troubled
+        tally = run_job(project.job, Options(), project.warehouse, cluster, display).tally
+    return tally, display.console.file.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def small_units(monkeypatch):
+    monkeypatch.setattr(lane, "UNIT_SAMPLES", 1)
+
+
+def assert_undisturbed(project, first):
+    assert project.sql(ANSWERS) == first.sql(ANSWERS)
+    assert project.count("stored.replies") == WHOLE
+
+
+@pytest.mark.slow
+def test_workers_that_are_killed_freeze_or_raise_are_replaced(project, first):
+    def trouble(requests, begun):
+        if begun in (2, 5):
+            os.kill(os.getpid(), signal.SIGKILL if begun == 2 else signal.SIGSTOP)
+        if begun == 8:
+            raise RuntimeError("CUDA error: unspecified launch failure")
+
+    tally, said = run(project, trouble, patience=10)
+    assert all(reason in said for reason in ("it ended", "it gave no answer in", "launch failure"))
+    assert 0 < tally.retried <= 3 * (CELLS + 1)  # One unit each, and not the one that waited behind it.
+    assert_undisturbed(project, first)
+
+
+@pytest.mark.slow
+def test_workers_follow_nodes_that_come_and_go(project, first):
+    import ray
+
+    head, folder = ray.get_runtime_context().get_node_id(), project.folder
+
+    def trouble(requests, begun):
+        (folder / (node := ray.get_runtime_context().get_node_id())).touch()
+        if node == head:  # Leave work for the others.
+            while not (folder / "second is busy").exists():
+                time.sleep(0.1)
+        elif not (folder / "first is gone").exists():
+            time.sleep(600)
+
+    def come_and_go():
+        wait_until((folder / head).exists)
+        with extra_node(1) as node:
+            wait_until((folder / node).exists)
+        (folder / "first is gone").touch()
+        wait_until((folder / staying.enter_context(extra_node(1))).exists)
+        (folder / "second is busy").touch()
+        done.wait()  # A node dies with the thread that started it.
+
+    with ExitStack() as staying:
+        done = threading.Event()
+        staying.callback(done.set)
+        threading.Thread(target=come_and_go, daemon=True).start()
+        tally, said = run(project, trouble, workers=None, patience=120)
+    assert "is lost" in said
+    assert tally.retried <= CELLS + 1
+    assert_undisturbed(project, first)
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
+
+
+@pytest.mark.slow
+def test_a_device_that_runs_out_of_memory_goes_on_with_smaller_batches(project, first):
+    def trouble(requests, begun):
+        import torch
+
+        from workers.fork import cells, prefill
+
+        def branch(*arguments):
+            if len(arguments[4]) > 2:
+                log.touch()
+                raise torch.OutOfMemoryError
+            return prefill.branch(*arguments)
+
+        cells.branch = branch
+
+    log = project.folder / "ran out"
+    assert run(project, trouble)[0].retried == 0
+    assert log.exists()
+    assert_undisturbed(project, first)
+
+
+def test_a_hung_worker_is_replaced_and_a_sample_that_kills_workers_fails_alone(project, monkeypatch):
+    def trouble(requests, begun):
+        if begun == 1:
+            time.sleep(600)
+        if any("#4?" in request.text for request in requests):
+            os._exit(1)
+
+    monkeypatch.setattr(lane, "UNIT_SAMPLES", 3)
+    monkeypatch.setattr(cost, "START_SECONDS", 0)
+    _, said = run(project, trouble, patience=3, real=False)
+    assert "it gave no answer" in said
+    [(sample, error)] = project.sql("SELECT sample, error FROM failures")
+    assert (sample, error.partition(",")[0]) == ("q4", "3 workers were lost on it")
+    assert project.count("stored.replies") == WHOLE - CELLS - 1
+
+
+def test_workers_that_all_fail_end_the_run_with_the_reason(project, monkeypatch):
+    monkeypatch.setattr(roster, "LOSSES_IN_A_ROW", 1)
+    with pytest.raises(WorkerError, match=r"2 workers in a row.*ZeroDivisionError"):
+        run(project, lambda *_: 1 / 0, real=False)
+
+
+def test_a_request_that_no_node_can_meet_is_reported(project, submit):
+    done = submit(project, "--set", "device=cuda", "--patience", 2, code=1, timeout=60)
+    assert "no node of the cluster can hold a worker, which needs 1 GPU(s)" in done.stderr

@@ -1,0 +1,101 @@
+"""The job parser: whatever a file holds, it gives a plan or a message, and past a limit it gives up early."""
+
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from ruamel.yaml import YAML
+
+from orchestrator.plan import make_plan
+from orchestrator.studies import grid
+from steering.errors import InputError
+from workers.hardware import Hardware
+
+CPU = Hardware({"cpu": False})
+seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+WORDS = ["grid", "lora", "transfer", "colour", "mean_shift", "prompt", "sae", "text", "tiny", "mine", "0..2", "*", ""]
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.sampled_from(WORDS)
+VALUES = st.recursive(SCALARS, lambda v: st.lists(v) | st.dictionaries(st.sampled_from(WORDS), v), max_leaves=4)
+SYNTAX = [*'\n[]{}|"\0', "  ", ": ", "- ", "&a ", "*a", "<<: ", "? ", "!!set ", "!x ", "1e999"]
+
+
+@pytest.fixture
+def plan(project, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # A made-up name is not for the hub.
+    other = project.folder / "other.yaml"
+
+    def attempt(text):
+        other.write_text(text, errors="replace")
+        try:
+            return make_plan(other, CPU)
+        except InputError as error:
+            return str(error)
+
+    return attempt
+
+
+def places(node, *path):
+    yield path
+    for step, child in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
+        yield from places(child, *path, step)
+
+
+@settings(seeded, max_examples=300)
+@given(st.data(), VALUES)
+def test_any_value_anywhere_gives_a_plan_or_a_message_with_a_line(project, plan, data, value):
+    node = document = YAML(typ="safe").load(project.job)
+    *path, last = data.draw(st.sampled_from([*places(document)][1:]))
+    for step in path:
+        node = node[step]
+    node[last] = value
+    outcome = plan(json.dumps(document, indent=1))
+    assert "other.yaml:" in outcome if isinstance(outcome, str) else outcome.stages or outcome.missing
+
+
+@settings(seeded, max_examples=300)
+@given(st.data(), st.lists(st.sampled_from(SYNTAX), min_size=1, max_size=4))
+def test_any_slip_of_the_keys_gives_a_plan_or_a_message(project, plan, data, typed):
+    text = project.job.read_text()
+    at = data.draw(st.integers(0, len(text)))
+    outcome = plan(text[:at] + "".join(typed) + text[at:])
+    assert "other.yaml" in outcome if isinstance(outcome, str) else outcome.stages or outcome.missing
+
+
+@settings(seeded, max_examples=20)
+@given(st.sampled_from(["", "\ufeff"]), st.sampled_from(["\n", "\r\n", "  \n", "\n\n", " # é\n"]), st.booleans())
+def test_how_a_job_was_saved_changes_no_cell(project, plan, mark, ending, as_json):
+    text = project.job.read_text()
+    saved = json.dumps(YAML(typ="safe").load(text), indent=1) if as_json else text
+    keys = [[cell.key for cell in plan(each).stages[0].cells] for each in (text, mark + saved.replace("\n", ending))]
+    assert keys[0] == keys[1]
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name: x\n" + "# padding\n" * 10**6, "over 100 kB"),
+        ("name: " + "[" * 40_000, "over 20 levels"),
+        ("name: &a [*a, 1]", "name"),
+        (LAUGHS, "over 100,000 values"),
+    ],
+    ids=["size", "nesting", "cycle", "aliases"],
+)
+def test_a_job_past_a_limit_is_refused(plan, text, message):
+    assert message in plan(text)
+
+
+@pytest.mark.parametrize("change", ["methods: random\n    seeds: 1000000000", "methods: [mean_shift]"])
+def test_too_many_cells_are_refused_before_any_is_made(project, plan, monkeypatch, change):
+    monkeypatch.delattr(grid, "Cell")
+    monkeypatch.setattr("orchestrator.studies.brief.MOST_CELLS", 11)
+    assert "cells, and the limit is 11" in plan(project.job.read_text().replace("methods: [mean_shift]", change))
+
+
+def test_an_image_with_too_many_pixels_is_refused_by_name(project, plan):
+    Image.new("1", (20_000, 20_000)).save(project.folder / "3.png")
+    assert "questions.jsonl:4: 3.png has over 100 million pixels" in plan(project.job.read_text())
