@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from steering.model import Codec
+from steering.codec import Codec
 from workers.edits import Steer
 from workers.engine import Request
 from workers.fork.cpu import PackedLinear

@@ -18,7 +18,8 @@ import transformers as hf
 from benchmarks.arithmetic import clock, matmul_rate, needed_flop
 from benchmarks.hooks import BatchedHooks
 from benchmarks.workloads import grid
-from steering.model import Codec, Model, Prompt
+from steering.codec import Codec, Prompt
+from steering.model import Model
 from steering.registry import FAMILIES
 from steering.targets import Tokens
 from workers.engine import Engine, Request
@@ -80,7 +81,7 @@ class RandomCodec(Codec):
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": pixels}
         if paligemma:
             inputs["token_type_ids"] = torch.zeros_like(ids)
-        return Prompt(inputs, Tokens((ids[0] == image).numpy(), (ids[0] == 10).numpy()))
+        return Prompt(inputs, Tokens((ids[0] == image).numpy(), (ids[0] == 10).numpy()), self.family.reply_type)
 
     def text(self, token_ids: Sequence[int]) -> str:
         return " ".join(map(str, token_ids))

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steering.model import Model, Prompt
+from steering.codec import Prompt
+from steering.model import Model
 from workers.edits import Steer
 from workers.engine import Reply, Request
 from workers.fork.layout import record

@@ -32,6 +32,7 @@ class JobFile:
         self.path = next((path for path in (name, *shipped) if path.is_file()), name)
         self.problems: list[str] = []
         self.missing: list[str] = []  # folders, repositories and keys, without which the job can still be costed
+        self.notes: list[str] = []  # what the user should know, though the job can run
         self.changes: dict[tuple[str, ...], Any] = {}
         if self.path.is_file() and self.path.stat().st_size > MOST_BYTES:
             raise InputError(f"{self.path}: the job is over {MOST_BYTES // 1000} kB; split it, or use ranges")

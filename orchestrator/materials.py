@@ -51,7 +51,7 @@ class Materials:
 
     def _pin(self, model: str, key: str, path: str, revision: str | None) -> Checkpoint | None:
         with self.file.at("models", model, key):
-            return pin(path, self.file.path.parent, revision)
+            return pin(path, self.file.path.parent, revision, self.spec.models[model].trust_remote_code)
         return Checkpoint.of(path, "", OUTLINES[path][0]) if path in OUTLINES else None
 
     def _subject(self, name: str) -> Subject | None:
@@ -70,6 +70,9 @@ class Materials:
         device = self.hardware.device(job.device)
         options = model.vllm.model_dump(exclude_defaults=True) if job.engine == "vllm" else {}
         setup = Setup(checkpoint, job.engine, self.hardware.dtype(model.dtype, device), device, processor, options)
+        if setup.refusal and "engine" not in job.model_fields_set:
+            file.notes.append(f"{name} runs on the slower engine 'reference', not 'fork': {setup.refusal}")
+            setup = replace(setup, engine="reference")
         if setup.refusal:
             refusal = f"the engine '{job.engine}' cannot run {checkpoint.name}: {setup.refusal}; choose another"
             file.complain(("models", name, "path"), refusal)

@@ -41,6 +41,7 @@ class Plan:
     resolved: dict[str, Any]  # the job with its defaults and revisions, and without any folder of this machine
     unfetched: dict[str, Dataset]
     missing: InputError | None  # what must be opened or supplied before it can run
+    notes: list[str]
 
     @property
     def experiments(self) -> list[Experiment]:
@@ -67,7 +68,8 @@ def make_plan(job: Path, hardware: Hardware, options: Options = Options(), fetch
     document = {"name": file.path.stem, **file.document} if isinstance(file.document, dict) else file.document
     if not (spec := file.parse(JobSpec, document)):
         raise file.error()
-    spec = spec.model_copy(update={"engine": ENGINES.check(options.engine) if options.engine else spec.engine})
+    if options.engine:
+        spec = spec.model_copy(update={"engine": ENGINES.check(options.engine)})
     with file.at("engine"):
         if ENGINES.check(spec.engine) == "vllm" and not hardware.has_vllm:
             raise InputError("vLLM is not installed; install this project with its extra [vllm]")
@@ -91,7 +93,8 @@ def make_plan(job: Path, hardware: Hardware, options: Options = Options(), fetch
     used = filter(None, map(materials.dataset, dict.fromkeys(s.dataset for s in stages if s.dataset in spec.datasets)))
     unfetched = {dataset.name: dataset for dataset in used if dataset.unfetched}
     name, missing = _name(spec.name, file, options.limit), file.error() if file.missing else None
-    return Plan(name, spec, device, studies, len(studies) == len(spec.studies), _portable(resolved), unfetched, missing)
+    is_whole = len(studies) == len(spec.studies)
+    return Plan(name, spec, device, studies, is_whole, _portable(resolved), unfetched, missing, file.notes)
 
 
 def ready_plan(job: Path, hardware: Hardware, options: Options, say: Callable[[str], None]) -> Plan:
@@ -102,6 +105,7 @@ def ready_plan(job: Path, hardware: Hardware, options: Options, say: Callable[[s
         plan = make_plan(job, hardware, options, fetch=True)
     if plan.missing:
         raise plan.missing
+    list(map(say, plan.notes))
     return plan
 
 

@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StrictBool,
     StrictFloat,
     StrictInt,
     create_model,
@@ -105,6 +106,7 @@ class ModelSpec(Spec):
     backbone_revision: str | None = None
     backbone_dtype: Dtype = "float32"
     dtype: Literal["auto", Dtype] = "auto"
+    trust_remote_code: StrictBool = False
     processor: dict[str, Any] = {}
     prefix: str = ""
     prompts: dict[str, str] = {}  # by source

@@ -4,11 +4,13 @@ import hashlib
 import json
 import platform
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from steering.errors import InputError, unknown
+from steering.errors import InputError
 from steering.families import STACKS, Family
 from steering.hub import local_folder, reaching, remembered
 from steering.identity import digest
@@ -16,7 +18,6 @@ from steering.registry import FAMILIES
 from steering.rows import read_text
 
 OTHERWISE = "give a folder with its files"
-FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "*.txt"]  # No pickles, and no code.
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,18 @@ class Checkpoint:
     width: int
     depth: int
     config: dict[str, Any] = field(compare=False, repr=False)
+    trusted: bool = False  # to run code of its own
 
     @classmethod
-    def of(cls, location: str | Path, revision: str, config: dict[str, Any]) -> "Checkpoint":
-        model_type = FAMILIES.check(config.get("model_type", ""))
-        text_config = config.get("text_config", config)
-        if (stack_type := text_config.get("model_type", "")) not in STACKS:
-            raise InputError(unknown("language stack", stack_type, STACKS))
-        width = text_config.get("hidden_size", STACKS[stack_type].width)
-        depth = text_config.get("num_hidden_layers", STACKS[stack_type].depth)
-        return cls(location, revision, model_type, stack_type, width, depth, config)
+    def of(cls, location: str | Path, revision: str, config: dict[str, Any], trusted: bool = False) -> "Checkpoint":
+        text = config.get("text_config", config)
+        stack_type = text.get("model_type", "")
+        usual = STACKS.get(stack_type)
+        width = text.get("hidden_size", usual and usual.width)
+        depth = text.get("num_hidden_layers", usual and usual.depth)
+        if not (width and depth):
+            raise InputError(f"{location} is not a decoder whose config gives hidden_size and num_hidden_layers")
+        return cls(location, revision, config.get("model_type", ""), stack_type, width, depth, config, trusted)
 
     @property
     def name(self) -> str:
@@ -55,41 +58,66 @@ class Checkpoint:
 
     @property
     def family(self) -> Family:
-        family: Family = FAMILIES.load(self.model_type)
+        other = "other image-text" if {"vision_config", "text_config"} & self.config.keys() else "other text"
+        family: Family = FAMILIES.load(self.model_type if self.model_type in FAMILIES.entries else other)
         return family
 
     def fetch(self) -> Path:
         """Return a folder with the weights, downloading them if this machine lacks them."""
         if isinstance(self.location, Path):
-            if _revision_of(self.location) != self.revision:
+            if _revision_of(self.location, self.trusted) != self.revision:
                 advice = "put the same files there on every node, or name a hub id"
                 raise InputError(f"{self.location} is missing or holds other files on {platform.node()}: {advice}")
             return self.location
         from huggingface_hub import snapshot_download
 
         with reaching(self.location, OTHERWISE):
-            return Path(
-                snapshot_download(self.location, revision=self.revision, allow_patterns=FILES, ignore_patterns="*/*")
-            )
+            wanted: dict[str, Any] = {"allow_patterns": _files(self.trusted), "ignore_patterns": "*/*"}
+            return Path(snapshot_download(self.location, revision=self.revision, **wanted))
 
 
-def pin(name: str, relative_to: Path, revision: str | None = None) -> Checkpoint:
+def pin(name: str, relative_to: Path, revision: str | None = None, trusted: bool = False) -> Checkpoint:
     if folder := local_folder(name, relative_to):
         if not any(folder.glob("*.safetensors")):
             raise InputError(f"{folder} holds no .safetensors weights")
-        config_file = folder / "config.json"
-        revision = _revision_of(folder)
+        config_file, revision = folder / "config.json", _revision_of(folder, trusted)
     else:
         config_file = _hub_config(name, revision)
         revision = config_file.parent.name
     try:
-        return Checkpoint.of(folder or name, revision, json.loads(read_text(config_file)))
+        config = json.loads(read_text(config_file))
     except json.JSONDecodeError as error:
         raise InputError(f"{config_file}:{error.lineno}: {error.msg}") from error
+    stack_type = config.get("text_config", config).get("model_type")
+    if config.get("model_type") not in FAMILIES.entries or stack_type not in STACKS:
+        config = _in_full(config, name, trusted)
+    return Checkpoint.of(folder or name, revision, config, trusted)
 
 
-def _revision_of(folder: Path) -> str:
-    return hash_files(sorted(file for pattern in FILES for file in folder.glob(pattern)))
+def _in_full(config: dict[str, Any], name: str, trusted: bool) -> dict[str, Any]:
+    """Have transformers fill in a config whose layout or defaults are not known here. Importing it takes seconds."""
+
+    def fill_in() -> Any:
+        from transformers import CONFIG_MAPPING
+
+        if (kind := config.get("model_type")) in CONFIG_MAPPING:
+            return json.loads(CONFIG_MAPPING[kind].from_dict(deepcopy(config)).to_json_string(use_diff=False))
+        if "auto_map" not in config:
+            raise InputError(f"transformers does not know the model type '{kind}'")
+        if not trusted:
+            raise InputError(f"{name} would run code of its own; if you trust it, set 'trust_remote_code: true'")
+        return config
+
+    return dict(remembered(("config", config, trusted, version("transformers")), fill_in))
+
+
+def _files(trusted: bool) -> list[str]:
+    """Never pickles."""
+    return ["*.safetensors", "*.json", "*.jinja", "*.model", "*.txt", *["*.py"] * trusted]
+
+
+def _revision_of(folder: Path, trusted: bool) -> str:
+    return hash_files(sorted(file for pattern in _files(trusted) for file in folder.glob(pattern)))
 
 
 def _hub_config(repo: str, revision: str | None) -> Path:

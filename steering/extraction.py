@@ -10,7 +10,7 @@ import torch
 
 from steering.concepts import Sentence
 from steering.methods import Activations
-from steering.model import Model
+from steering.model import Model, states_in
 from steering.vectors import Recipe
 
 
@@ -19,16 +19,22 @@ def extract(backbone: Model, recipes: Sequence[Recipe]) -> list[Any]:
     return [recipe.derive(layers_of(recipe.sentences)) for recipe in recipes]
 
 
+def _keep(kept: list[torch.Tensor], block: object, inputs: object, output: Any) -> None:
+    kept.append(states_in(output)[0, 1:])
+
+
 @torch.inference_mode()
 def activations(backbone: Model, sentences: Sequence[Sentence]) -> list[Activations]:
     tokenizer, stack = backbone.codec.tokenizer, backbone.stack
     states: list[list[torch.Tensor]] = [[] for _ in stack.layers]
     is_anchor, numbers, words = [], [], []
-    bos = stack.config.bos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    # Qwen has no BOS, and some of its configs name none.
+    openers = tokenizer.bos_token_id, getattr(stack.config, "bos_token_id", None), tokenizer.pad_token_id
+    bos = next(token for token in (*openers, *backbone.codec.end_ids) if token is not None)
     with ExitStack() as hooks:
         # Hooks, since the last of `hidden_states` is after the final norm. Position 0 is BOS, whose norm is huge.
         for block, kept in zip(stack.layers, states, strict=True):
-            hooks.enter_context(block.register_forward_hook(lambda _, __, out, kept=kept: kept.append(out[0, 1:])))
+            hooks.enter_context(block.register_forward_hook(partial(_keep, kept)))
         for number, sentence in enumerate(sentences):
             tokens = tokenizer(sentence.text, add_special_tokens=False, return_offsets_mapping=True)
             spans = sentence.spans

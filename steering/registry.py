@@ -26,9 +26,15 @@ FAMILIES = Registry(
     {
         "idefics3": "steering.families.idefics3:FAMILY",
         "paligemma": "steering.families.paligemma:FAMILY",
+        "gemma3": "steering.families.chat:GEMMA3",
+        "llava": "steering.families.chat:LLAVA",
+        "qwen2_5_vl": "steering.families.chat:QWEN",
+        "qwen3_vl": "steering.families.chat:QWEN",
         "llama": "steering.families.causal:FAMILY",
         "gemma2": "steering.families.causal:FAMILY",
         "qwen3": "steering.families.causal:FAMILY",
+        "other text": "steering.families.causal:OTHER",
+        "other image-text": "steering.families.chat:OTHER",
     },
 )
 TARGETS = Registry(

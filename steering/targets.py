@@ -1,6 +1,7 @@
 """Targets: which positions of a prompt are steered."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,25 @@ class Tokens:
         if not mask.any():
             raise SampleError(f"the target '{target}' selects no token of this prompt")
         return mask
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The tokens of a model that are not plain text."""
+
+    image_id: int | None
+    special_ids: list[int]
+    placeholders: list[str]  # for images, as text
+
+    @classmethod
+    def of(cls, processor: Any, config: Any) -> "Marks":
+        added = getattr(processor, "tokenizer", processor).added_tokens_decoder  # `all_special_tokens` lacks most.
+        image_id = getattr(config, "image_token_id", getattr(processor, "image_token_id", None))
+        placeholders = filter(None, [getattr(processor, "image_token", None), added.get(image_id)])
+        return cls(image_id, [number for number, token in added.items() if token.special], [*map(str, placeholders)])
+
+    def tokens(self, ids: NDArray[np.integer]) -> Tokens:
+        return Tokens(ids == self.image_id, np.isin(ids, self.special_ids))
 
 
 def image(tokens: Tokens) -> Mask:

@@ -43,7 +43,7 @@ class Setup:
     @property
     def refusal(self) -> str | None:
         """Why this engine cannot run this model."""
-        if self.engine == "fork" and not STACKS[self.checkpoint.stack_type].norms:
+        if self.engine == "fork" and self.checkpoint.stack_type not in STACKS:
             return f"it cannot open {self.checkpoint.stack_type} blocks"
         return self.checkpoint.family.refusals.get(self.engine)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steering.model import Model
+from steering.model import Model, states_in
 from steering.targets import Tokens
 from workers.edits import Adapter, Edit, Knockout, Steer
 
@@ -25,15 +25,21 @@ def edited(model: Model, edit: Edit | None, tokens: Tokens) -> AbstractContextMa
     return nullcontext()
 
 
+def push(steer: Steer, mask: Tensor, output: Any) -> None:
+    """Change a block's output where `mask`, [rows or 1, positions], is set. Later positions are left alone."""
+    hidden = states_in(output)[:, : mask.shape[1]]
+    delta = torch.from_numpy(steer.delta).to(hidden)
+    hidden.copy_(torch.where(mask[..., None].to(hidden.device), delta if steer.replaces else hidden + delta, hidden))
+
+
 @contextmanager
 def _steered(model: Model, steer: Steer, tokens: Tokens) -> Iterator[None]:
     """Steer the model's next forward pass, which reads the prompt. Generated tokens are left alone."""
-    mask = torch.from_numpy(tokens.select(steer.target))[:, None]
+    mask = torch.from_numpy(tokens.select(steer.target))[None]
 
-    def add(block: nn.Module, inputs: object, hidden: Tensor) -> Tensor:
+    def add(block: nn.Module, inputs: object, output: Any) -> None:
         hook.remove()
-        delta = torch.from_numpy(steer.delta).to(hidden)
-        return torch.where(mask.to(hidden.device), delta if steer.replaces else hidden + delta, hidden)
+        push(steer, mask, output)
 
     with model.stack.layers[steer.layer].register_forward_hook(add) as hook:
         yield

@@ -8,7 +8,7 @@ import torch
 
 from steering.errors import SampleError
 from steering.methods import Floats
-from steering.model import Model
+from steering.model import Model, states_in
 from workers.edits import Borrow, Edit
 from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
 from workers.hooks import edited
@@ -35,7 +35,8 @@ class ReferenceEngine(Engine):
         prompt = model.codec.prompt(request.images, text, request.max_new_tokens, request.chat)
         with ExitStack() as hooks:
             for block in model.stack.layers:
-                hooks.enter_context(block.register_forward_hook(lambda _, __, output: states.append(output[0, -1])))
+                hook = block.register_forward_hook(lambda _, __, out: states.append(states_in(out)[0, -1].clone()))
+                hooks.enter_context(hook)
             model.network.base_model(**model.to_device(prompt.inputs), use_cache=False)
         return torch.stack(states).float().cpu().numpy()
 

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 from unittest.mock import patch
 
 import peft
 import safetensors.torch
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from steering.errors import SampleError
@@ -19,6 +21,7 @@ from workers.lora import CONFIG, PROJECTIONS, WEIGHTS, Lesson, LoraRecipe
 @dataclass(frozen=True)
 class Example:
     inputs: dict[str, Tensor]  # with the vision tower's output in place, so that it runs once for all adapters
+    for_stack: dict[str, Any]  # what else the images decide, such as Qwen's positions
     answer: Tensor
 
 
@@ -42,23 +45,31 @@ class Trainer:
             inputs = codec.prompt(lesson.images, lesson.prompt, len(answer) + 1).followed_by(answer)
         except SampleError as error:
             raise SampleError(f"sample {lesson.id}: {error}") from error
-        # With no blocks and no final norm, what comes out is what the first block would read.
-        with patch.dict(model.stack._modules, layers=nn.ModuleList(), norm=nn.Identity()):
-            embeddings = model.network.base_model(**model.to_device(inputs), use_cache=False).last_hidden_state
+        given: dict[str, Any] = {}
+        noting = model.stack.register_forward_pre_hook(lambda _, __, options: given.update(options), with_kwargs=True)
+        with noting, patch.dict(model.stack._modules, layers=nn.ModuleList()):
+            model.network.base_model(**model.to_device(inputs), use_cache=False)
+        embeddings = given.pop("inputs_embeds", None)
+        tokens = {"input_ids": inputs["input_ids"]} if embeddings is None else {"inputs_embeds": embeddings.cpu()}
         masks = {name: inputs[name] for name in ("attention_mask", "token_type_ids") if name in inputs}
-        return Example(masks | {"inputs_embeds": embeddings.cpu()}, torch.tensor([*answer, codec.end_ids[-1]]))
+        others = {n: x for n, x in given.items() if isinstance(x, Tensor | list) and n not in ("input_ids", *masks)}
+        answered = torch.tensor([*answer, codec.end_ids[-1]])
+        return Example(masks | tokens, send_to_device(others, "cpu"), answered)
 
     def loss(self, example: Example) -> Tensor:
-        inputs = self.model.to_device(example.inputs)
-        logits = self.model.network(**inputs, use_cache=False, logits_to_keep=len(example.answer)).logits[0]
-        return nn.functional.cross_entropy(logits.float(), example.answer.to(logits.device))
+        model, inputs = self.model, self.model.to_device(example.inputs)
+        others = send_to_device(example.for_stack, model.network.device)
+        with model.stack.register_forward_pre_hook(lambda _, x, options: (x, options | others), with_kwargs=True):
+            output = model.network(**inputs, use_cache=False, logits_to_keep=len(example.answer))
+        return nn.functional.cross_entropy(output.logits[0].float(), example.answer.to(output.logits.device))
 
     def train(self, recipe: LoraRecipe, lessons: Sequence[Lesson]) -> dict[str, bytes]:
         """Return the adapter's files, by name. The model is left as it was."""
         if recipe.lessons not in self.examples:
             self.examples.clear()  # first, since they can take ten gigabytes
             self.examples[recipe.lessons] = list(map(self.example, lessons))
-        examples, stack = self.examples[recipe.lessons], self.model.codec.family.stack
+        examples = self.examples[recipe.lessons]
+        stack = next(name for name, module in self.model.network.named_modules() if module is self.model.stack)
         targets = [f"{stack}.layers.{layer}.self_attn.{name}" for layer in recipe.layers for name in PROJECTIONS]
         config = peft.LoraConfig(
             r=recipe.rank, lora_alpha=recipe.alpha, lora_dropout=recipe.dropout, target_modules=targets

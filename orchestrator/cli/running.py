@@ -84,7 +84,7 @@ def plan(
         planned = make_plan(job, detect(), Options(engine, only or (), changes or (), limit))
         if planned.experiments:
             with warehouse.open(root, missing_ok=True, basic=True) as connection:
-                show(*forecast(planned, Folder(root), connection))
+                show(*forecast(planned, Folder(root), connection), *planned.notes)
         if planned.missing:
             raise planned.missing
 

@@ -15,13 +15,14 @@ IMAGE_SETTINGS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Family:
-    stack: str  # where the language stack sits in the network
     images: Literal["never", "optional", "always"]
     template: Callable[[Any, int, str], str]  # processor, number of images, text -> the text that the processor reads
     # What `processor:` may set, with types. transformers would ignore other keys in silence.
     settings: dict[str, Any] = field(default_factory=dict)
     # config, processor settings -> about how many tokens an image takes, for estimates
     image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
+    reply_type: int = 0  # a reply's `token_type_ids`
+    adds_bos: bool = False  # whether the processor does, whatever it is told
     reply_lead: str = ""  # what the model writes before a reply's first word
     refusals: dict[str, str] = field(default_factory=dict)  # engine -> why it would give wrong answers
 
@@ -32,16 +33,17 @@ class Family:
 
 @dataclass(frozen=True)
 class Stack:
-    """A kind of language stack. Saved configs leave out sizes that equal these defaults."""
+    """A kind of language stack that `fork` can open. Saved configs leave out sizes that equal these defaults."""
 
     width: int
     depth: int
-    # A block's norms, by name: after attention, before the MLP and after the MLP. None if `fork` cannot open it.
-    norms: tuple[str | None, str, str | None] | None
+    # A block's norms, by name: after attention, before the MLP and after the MLP
+    norms: tuple[str | None, str, str | None] = (None, "post_attention_layernorm", None)
 
 
+SANDWICH = ("post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm")
 STACKS = {
-    "llama": Stack(4096, 32, (None, "post_attention_layernorm", None)),
-    "gemma2": Stack(2304, 26, ("post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm")),
-    "qwen3": Stack(4096, 32, None),
+    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "qwen3_vl_text"], Stack(4096, 32)),
+    **dict.fromkeys(["gemma2", "gemma3_text"], Stack(2304, 26, SANDWICH)),
+    "qwen2_5_vl_text": Stack(8192, 80),
 }

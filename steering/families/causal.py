@@ -1,8 +1,9 @@
-"""Text-only causal models, such as Llama and Gemma 2."""
+"""Text-only causal models, such as Llama, Gemma and Qwen."""
 
 from typing import Any
 
 from steering.families import Family
+from steering.families.chat import UNCHECKED
 
 
 def template(tokenizer: Any, images: int, text: str) -> str:
@@ -13,4 +14,5 @@ def template(tokenizer: Any, images: int, text: str) -> str:
     return str(tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False, enable_thinking=False))
 
 
-FAMILY = Family(stack="model", images="never", template=template)
+FAMILY = Family(images="never", template=template)
+OTHER = Family(images="never", template=template, refusals=UNCHECKED)

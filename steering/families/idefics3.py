@@ -3,13 +3,9 @@
 from typing import Any
 
 from steering.families import IMAGE_SETTINGS, Family
+from steering.families.chat import template
 
 TYPICAL_TILES = 13  # for a 4:3 photograph
-
-
-def template(processor: Any, images: int, text: str) -> str:
-    content = [*[{"type": "image"}] * images, {"type": "text", "text": text}]
-    return str(processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True))
 
 
 def image_tokens(config: dict[str, Any], settings: dict[str, Any]) -> int:
@@ -19,7 +15,6 @@ def image_tokens(config: dict[str, Any], settings: dict[str, Any]) -> int:
 
 
 FAMILY = Family(
-    stack="model.text_model",
     images="optional",
     template=template,
     settings=IMAGE_SETTINGS | {"do_image_splitting": bool, "max_image_size": IMAGE_SETTINGS["size"]},

@@ -1,13 +1,13 @@
 import pytest
 import transformers
 
+from steering.codec import Codec
 from steering.families import STACKS
-from steering.model import Codec
 from tests import tiny
 
 
 def selected(checkpoint, target, images=True, **settings):
-    codec = Codec.load(checkpoint.family, checkpoint.location, settings)
+    codec = Codec.load(checkpoint, settings)
     prompt = codec.prompt([tiny.noise(0)] * images, "Why?", 4)
     return codec.tokenizer.decode(prompt.inputs["input_ids"][0][prompt.tokens.select(target)])
 

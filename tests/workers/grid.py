@@ -12,7 +12,7 @@ SIZES = [(48, 40), (64, 20), (30, 90)]  # Idefics3 cuts these into 5, 3 and 3 ti
 
 
 def requests(family, alphas=(-12.0, 0.05, 1.0, 6.0), **settings):
-    sees = family in ("idefics3", "paligemma")
+    sees = family in tiny.SEEING
     targets = ["text", "both", "question"] + ["image"] * sees
     grid = [Steer(DIRECTIONS[n], n, alpha, t) for t in targets for alpha in alphas for n in reversed(range(tiny.DEPTH))]
     return [

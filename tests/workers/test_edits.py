@@ -153,7 +153,7 @@ def test_training_leaves_the_model_as_it_was_and_repeats_exactly(setup, dtype):
     assert first == again != other
 
 
-@pytest.mark.parametrize("family", SEEING)
+@pytest.mark.parametrize("family", tiny.SEEING)
 def test_the_loss_is_that_of_the_whole_model_on_the_answer_alone(setup, family):
     trainer, lesson = Trainer.load(setup(family)), replace(lessons(family)[0], answer="12")
     example = trainer.example(lesson)

@@ -14,14 +14,15 @@ from workers.fork.layout import block_kinds
 
 
 class Block(nn.Module):
-    def __init__(self, block: Any, kind: str, norms: tuple[str | None, str, str | None]) -> None:
+    def __init__(self, block: Any, layer: int, kind: str, norms: tuple[str | None, str, str | None]) -> None:
         super().__init__()
         attention = block.self_attn
-        self.kind = kind
+        self.layer, self.kind = layer, kind
         self.head_dim: int = attention.head_dim
         self.scale: float = attention.scaling
         self.softcap: float | None = getattr(attention, "attn_logit_softcapping", None)
         self.query, self.key_value = attention.q_proj, _joined([attention.k_proj, attention.v_proj])
+        self.query_norm, self.key_norm = (getattr(attention, name, nn.Identity()) for name in ("q_norm", "k_norm"))
         self.before_attention, self.out, self.mlp = block.input_layernorm, attention.o_proj, block.mlp
         self.after_attention, self.before_mlp, self.after_mlp = (
             getattr(block, n) if n else nn.Identity() for n in norms
@@ -33,8 +34,9 @@ class Block(nn.Module):
         The first `skip` positions get no queries. `cos` and `sin` are [rows or 1, 1, positions, head_dim].
         """
         normed = self.before_attention(hidden)
-        queries = self._heads(self.query(normed[:, skip:]))
+        queries = self.query_norm(self._heads(self.query(normed[:, skip:])))
         keys, values = self._heads(self.key_value(normed)).chunk(2, dim=1)
+        keys = self.key_norm(keys)
         return _rotated(queries, cos[:, :, skip:], sin[:, :, skip:]), _rotated(keys, cos, sin), values.contiguous()
 
     def _heads(self, projected: Tensor) -> Tensor:
@@ -94,10 +96,8 @@ class Decoder:
 
     def __init__(self, model: Model) -> None:
         stack = model.stack
-        if not (norms := STACKS[stack.config.model_type].norms):
-            raise ValueError(f"the fork engine cannot open {stack.config.model_type} blocks")
         for layer, kind in enumerate(block_kinds(stack)):
-            stack.layers[layer] = Block(stack.layers[layer], kind, norms)
+            stack.layers[layer] = Block(stack.layers[layer], layer, kind, STACKS[stack.config.model_type].norms)
         self.blocks: list[Block] = list(stack.layers)
         self.network, self.embed, self.norm = model.network, stack.get_input_embeddings(), stack.norm
         self.softcap: float | None = getattr(stack.config, "final_logit_softcapping", None)

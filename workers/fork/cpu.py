@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import platform
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -87,16 +87,16 @@ def _can_pack(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-@cache
+@lru_cache(maxsize=4)
 def _unmasked(size: int, dtype: torch.dtype) -> Mask:
     return Mask(torch.ones(size, size, dtype=torch.bool), dtype)
 
 
 def _vision_attention(
-    module: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scaling: float, **kwargs: Any
+    module: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
-    if mask is not None:  # Padded images.
-        return AttentionInterface()["sdpa"](module, queries, keys, values, mask, scaling=scaling, **kwargs)
+    if attention_mask is not None:  # Padded images.
+        return AttentionInterface()["sdpa"](module, queries, keys, values, attention_mask, **options)
     everything = _unmasked(queries.shape[2], queries.dtype)
     keys, values = (pad(x, (0, 0, 0, everything.padding)).contiguous() for x in (keys, values))
-    return attend(queries * scaling, keys, values, everything, 1, None).transpose(1, 2), None
+    return attend(queries * options["scaling"], keys, values, everything, 1, None).transpose(1, 2), None

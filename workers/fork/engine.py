@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 
+from steering.codec import Prompt
 from steering.errors import SampleError
 from steering.methods import Floats
-from steering.model import Model, Prompt
+from steering.model import Model
 from workers.edits import Adapter, Borrow, Knockout, Rewrite, Steer
 from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
 from workers.fork import cpu

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from steering.model import Model, Prompt
+from steering.codec import Prompt
+from steering.model import Model
 from steering.targets import Tokens
 
 
@@ -24,6 +25,7 @@ class Frame:
 class Layout:
     embeddings: Tensor  # [prompt, width], with the vision tower's output in place
     frames: dict[str, Frame]  # by kind of block
+    injections: dict[int, Tensor]  # Qwen3-VL adds more of the tower's output before early blocks: [positions, width]
     tokens: Tokens
     max_new_tokens: int
 
@@ -32,7 +34,8 @@ class Layout:
 
     @property
     def nbytes(self) -> int:
-        return self.embeddings.nbytes + sum(f.visible.nbytes + 2 * f.cos.nbytes for f in self.frames.values())
+        frames = sum(frame.visible.nbytes + 2 * frame.cos.nbytes for frame in self.frames.values())
+        return frames + self.embeddings.nbytes * (1 + len(self.injections))
 
     def first_affected(self, first_steered: int) -> int:
         """Positions before the first steered one keep their states, unless they attend forwards, as in PaliGemma."""
@@ -52,11 +55,11 @@ def block_kinds(stack: Any) -> list[str]:
 
 
 class _Recorder(nn.Module):
-    """Stands in for a block, and keeps its arguments."""
+    """Stands in for a block, and keeps its arguments. It returns zeros, so the next gets only what the model adds."""
 
     def forward(self, hidden: Tensor, **arguments: Any) -> Tensor:
         self.hidden, self.arguments = hidden, arguments
-        return hidden
+        return torch.zeros_like(hidden)
 
     def frame(self) -> Frame:
         cos, sin = self.arguments["position_embeddings"]
@@ -80,12 +83,16 @@ def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
     frames = {
         kind: recorder.frame() for kind, recorder in dict(zip(block_kinds(stack), recorders, strict=True)).items()
     }
-    return Layout(recorders[0].hidden[0, : len(prompt)], frames, prompt.tokens, max_new_tokens)
+    injections = {layer: each.hidden[0] for layer, each in enumerate(recorders) if layer and each.hidden.any()}
+    return Layout(recorders[0].hidden[0, : len(prompt)], frames, injections, prompt.tokens, max_new_tokens)
 
 
 def reworded(model: Model, layout: Layout, prompt: Prompt) -> Layout:
     """Lay out another prompt about the same images, without the vision tower."""
     other = record(model, prompt.without_pixels(), layout.max_new_tokens)
-    here, there = (torch.from_numpy(each.tokens.is_image) for each in (other, layout))
+    here, there = (torch.from_numpy(each.tokens.is_image).nonzero()[:, 0] for each in (other, layout))
     other.embeddings[here] = layout.embeddings[there]
+    for layer, injection in layout.injections.items():
+        other.injections[layer] = injection.new_zeros(len(other) + other.max_new_tokens, injection.shape[1])
+        other.injections[layer][here] = injection[there]
     return other

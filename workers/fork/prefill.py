@@ -25,6 +25,7 @@ class Span:
         frames, dtype = layout.frames.items(), layout.embeddings.dtype
         self.angles = {kind: (f.cos[None, None, start:stop], f.sin[None, None, start:stop]) for kind, f in frames}
         self.masks = {kind: Mask(f.visible[start:stop, :stop], dtype) for kind, f in frames}
+        self.injections = {layer: injection[start:stop] for layer, injection in layout.injections.items()}
 
     def run(
         self, block: Block, hidden: Tensor, past: KeysValues | None, kernels: Kernels, outputs: "Span | None" = None
@@ -33,6 +34,8 @@ class Span:
 
         `past` holds one row, which all rows share, and covers at least the positions before the span.
         """
+        if block.layer in self.injections:
+            hidden = hidden + self.injections[block.layer]
         if outputs:
             skip, kernels = outputs.start - self.start, EAGER
             queries, new_keys, new_values = block.open(hidden, *self.angles[block.kind], skip)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from steering import pictures
+from steering.codec import Codec
 from steering.errors import InputError, SampleError
 from steering.identity import digest
-from steering.model import IMAGE_BACKEND, Codec
+from steering.processors import IMAGE_BACKEND
 from steering.targets import Tokens
 from workers.edits import Adapter, Borrow, Edit, Knockout, Steer
 from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup
@@ -27,6 +28,7 @@ ENVIRONMENT = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # Or every worker on a machine would take the same cores.
 }
+MOST_IMAGES = 4  # in a question. vLLM sets memory aside for them.
 DEVICE_DEFAULTS: dict[str, dict[str, Any]] = {
     "cpu": {"kv_cache_memory_bytes": 2 << 30, "enforce_eager": True, "block_size": 32},  # Compiling takes 90 s there.
     "cuda": {},
@@ -60,10 +62,11 @@ class VllmEngine(Engine):
         from vllm import LLM
 
         family, folder = setup.checkpoint.family, setup.checkpoint.fetch()
-        seeing = {"mm_processor_kwargs": IMAGE_BACKEND | setup.processor, "limit_mm_per_prompt": {"image": 1}}
+        seeing = {"mm_processor_kwargs": IMAGE_BACKEND | setup.processor, "limit_mm_per_prompt": {"image": MOST_IMAGES}}
         llm = LLM(
             str(folder),
             dtype=setup.dtype,
+            trust_remote_code=setup.checkpoint.trusted,
             load_format="safetensors",
             generation_config="vllm",  # not the checkpoint's sampling and penalties
             enable_prefix_caching=False,  # It would serve one cell's keys and values to another.
@@ -75,7 +78,7 @@ class VllmEngine(Engine):
             **(seeing if family.sees else {}),
             **{"max_model_len": -1} | DEVICE_DEFAULTS[setup.device] | setup.options,
         )
-        engine = cls(llm, Codec.load(family, folder, setup.processor))
+        engine = cls(llm, Codec.load(setup.checkpoint, setup.processor))
         engine._check_steering(setup.checkpoint.width)
         return engine
 
@@ -114,11 +117,13 @@ class VllmEngine(Engine):
 
         @cache
         def prompts(text: str) -> tuple[dict[str, Any], list[int], Tokens]:
+            if len(request.images) > MOST_IMAGES:
+                raise SampleError(f"the engine 'vllm' takes up to {MOST_IMAGES} images in a question")
             ours = prompter()(text, request.max_new_tokens)
             if len(ours) + request.max_new_tokens > (limit := self.llm.model_config.max_model_len):
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
             templated = self.codec.template(len(request.images), text, request.chat)
-            ids = self.codec.tokenizer.encode(templated, add_special_tokens=False)
+            ids = self.codec.tokenizer.encode(templated, add_special_tokens=self.codec.lacks_bos(templated))
             theirs = {"prompt_token_ids": ids} | (seen() if request.images else {})
             return theirs, ours.inputs["input_ids"][0].tolist(), ours.tokens
 

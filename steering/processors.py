@@ -1,0 +1,42 @@
+"""Load a model's processor so that it gives the same pixels everywhere, and prepare each image once."""
+
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+# Left to choose, transformers resizes with torchvision where it is installed, which gives other pixels.
+IMAGE_BACKEND = {"backend": "pil"}
+
+
+def for_stills(kind: Any) -> Any:
+    """A class of processor without its video part, which would need torchvision."""
+    parts = [part for part in kind.get_attributes() if part != "video_processor"]
+    return type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
+
+
+def load_processor(folder: Path, config: Any, **options: Any) -> Any:
+    kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
+    has_video = kind and "video_processor" in kind.get_attributes()
+    loader = for_stills(kind) if has_video else transformers.AutoProcessor
+    return loader.from_pretrained(folder, **IMAGE_BACKEND, **options)
+
+
+def remembering(processor: Any) -> Any:
+    """A copy of a processor that will always be given the same images."""
+    processor = copy(processor)
+    processor.image_processor = _Once(processor.image_processor)
+    return processor
+
+
+class _Once:
+    def __init__(self, image_processor: Any) -> None:
+        self.inner, self.output = image_processor, None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self.output = self.output or self.inner(*arguments, **options)
+        return copy(self.output)  # The processor takes entries out of it.
