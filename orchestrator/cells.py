@@ -23,15 +23,28 @@ class Steering:
     layer: int
     alpha: float
     operation: str = "add"
+    gauge: Recipe | None = None  # the norms to which the vector is scaled, if alpha is relative
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [self.recipe, self.gauge] if self.gauge else [self.recipe]
+
+    @property
+    def file_name(self) -> str:
+        """Of the vector that alpha multiplies."""
+        name = self.recipe.file_name
+        return name.replace(".", f"-relative-{self.gauge.key % 16**8:08x}.") if self.gauge else name
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self.operation, self.recipe.key, self.target, self.layer, self.alpha + 0.0  # -0.0 becomes 0.0
+        keys = (recipe.key for recipe in self.recipes)
+        return self.operation, *keys, self.target, self.layer, self.alpha + 0.0  # -0.0 becomes 0.0
 
     @property
     def labels(self) -> Labels:
         params = self.recipe.params | ({} if self.operation == "add" else {"operation": self.operation})
-        vector = {"method": self.recipe.method, "vector": self.recipe.file_name, "params": params}
+        params |= {"alphas": "relative"} if self.gauge else {}
+        vector = {"method": self.recipe.method, "vector": self.file_name, "params": params}
         return vector | {"concept": self.concept, "target": self.target, "layer": self.layer, "alpha": self.alpha}
 
     def __str__(self) -> str:

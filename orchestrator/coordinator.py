@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator import cost, manifest
-from orchestrator.cells import Cell, Finetuning, Steering
+from orchestrator.cells import Cell
 from orchestrator.cluster import Cluster
 from orchestrator.counters import Counters
 from orchestrator.crew import Crew
@@ -21,7 +21,7 @@ from steering.methods.sae import SaeRecipe
 from warehouse.writer import Writer, writing
 
 FLUSH_SECONDS = 2
-HELD_FLUSH_SECONDS = 5  # while parts cannot be ingested, since each one slows every query
+HELD_FLUSH_SECONDS = 4  # while parts cannot be ingested, since each one slows every query
 INGEST_SECONDS = 30
 
 
@@ -64,8 +64,7 @@ class Coordinator:
     async def sweep(self, stage: Stage) -> list[Cell]:
         unjudged = await self.supplier.supply(s.recipe for s in stage.steerings if isinstance(s.recipe, SaeRecipe))
         stage = self.supplier.stock.viable(stage, unjudged)
-        changes = (cell.change for cell in stage.cells)
-        if await self.supplier.supply(change.recipe for change in changes if isinstance(change, Steering | Finetuning)):
+        if not await self.supplier.equip(stage):
             return []
         # Sweeps that could ask the same thing take turns, so that the later finds the answer stored.
         claim = {(stage.subject.setup.key, sample.key) for sample in stage.samples}

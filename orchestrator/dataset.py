@@ -9,13 +9,15 @@ from orchestrator.schema import DatasetSpec, JobSpec
 from steering.datasets import Item, NotFetched, Settings
 from steering.errors import unknown
 from steering.identity import key
-from steering.metrics import Rubric
+from steering.metrics import Rubric, load_metric
 from steering.pictures import Picture
-from steering.registry import BENCHMARKS, METRICS, SOURCES
+from steering.plugins import Plugin, is_plugin
+from steering.registry import BENCHMARKS, SOURCES
 from steering.samples import Sample, Task
 
 HELD_OUT_ONE_IN = 5
 TYPICAL_QUESTION = "?" * 120
+OWN_KEYS = {"file": {"file", "columns", "seed"}, "hub": {"repo", "revision", "files", "columns", "size", "seed"}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +46,17 @@ def read_dataset(
     place, spec, items = ("datasets", name), job.datasets[name], []
     if spec.concept not in concepts:
         file.complain((*place, "concept"), unknown("concept", spec.concept, concepts))
-    own = {"repo", "revision"} if spec.source in BENCHMARKS else {"file" if spec.source == "file" else "size", "seed"}
-    for stray in sorted(spec.model_fields_set & {"file", "size", "seed", "repo", "revision"} - own):
+    own = {"repo", "revision"} if spec.source in BENCHMARKS else OWN_KEYS.get(spec.source, {"size", "seed"})
+    for stray in sorted(spec.model_fields_set & set().union(*OWN_KEYS.values()) - own):
         file.complain((*place, stray), f"'{stray}' does not apply to the source '{spec.source}'")
     with file.at(*place, "metric"):
-        METRICS.check(spec.metric)
+        plugin = Plugin.find(spec.metric, file.path.parent) if is_plugin(spec.metric) else None
+        load_metric(spec.metric, plugin)
         path, seed = file.beside(spec.file) if spec.file else None, job.seed if spec.seed is None else spec.seed
-        settings = Settings(path, spec.size, seed, spec.repo, spec.revision, file.path.parent, limit, fetch)
+        origin = spec.repo, spec.revision, file.path.parent
+        settings = Settings(path, spec.size, seed, *origin, limit, fetch, spec.columns, spec.files)
         try:
-            with file.at(*place, "file" if spec.source == "file" else "source"):
+            with file.at(*place, {"file": "file", "hub": "repo"}.get(spec.source, "source")):
                 items = _first(limit, SOURCES.load(spec.source)(settings))
         except NotFetched as unfetched:
             with file.at(*place):
@@ -60,7 +64,8 @@ def read_dataset(
                     raise unfetched.refusal from None
             return Dataset(name, spec, _stand_ins(spec, unfetched), unfetched)
         strict = (spec.parse or job.parse) == "strict"
-        task = Task(spec.metric, spec.instruction.strip(), spec.list_choices, spec.max_new_tokens, strict, spec.chat)
+        asked = spec.instruction.strip(), spec.list_choices, spec.max_new_tokens
+        task = Task(spec.metric, *asked, strict, spec.chat, plugin)
         return Dataset(name, spec, task.pose(items)) if items else None
     return None
 
@@ -78,7 +83,7 @@ def _first(limit: int | None, items: list[Item]) -> list[Item]:
 def _stand_ins(spec: DatasetSpec, unfetched: NotFetched) -> list[Sample]:
     asked = spec.instruction, TYPICAL_QUESTION, spec.max_new_tokens, Rubric("exact", ("",))
     return [
-        Sample(str(n), split, (Picture(f"{spec.source} {split} {n}", b""),), *asked)
+        Sample(str(n), split, (Picture(f"{spec.source} {split} {n}", b""),) * unfetched.has_images, *asked)
         for split, size in unfetched.sizes.items()
         for n in range(size)
     ]

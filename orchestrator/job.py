@@ -1,6 +1,6 @@
 """A job file as read and changed by `--set`, with messages that point at its lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from orchestrator.schema import EVERY_METHOD, Spec
 from steering.errors import AccessError, InputError
+from steering.identity import key
 from steering.rows import read_text
 
 PACKAGE = Path(__file__).parent
@@ -27,16 +28,37 @@ AnySpec = TypeVar("AnySpec", bound=Spec)
 class JobFile:
     """A parsed job file, which collects its problems so that all are reported at once."""
 
-    def __init__(self, name: Path) -> None:
-        shipped = (folder / f"{name}.yaml" for folder in SHIPPED)
-        self.path = next((path for path in (name, *shipped) if path.is_file()), name)
+    def __init__(self, path: Path | None, document: Any) -> None:
+        """Without a path, it was made from the command line."""
+        self.path, self.is_saved, self.document = path or Path("job"), bool(path), document
         self.problems: list[str] = []
         self.missing: list[str] = []  # folders, repositories and keys, without which the job can still be costed
         self.notes: list[str] = []  # what the user should know, though the job can run
         self.changes: dict[tuple[str, ...], Any] = {}
-        if self.path.is_file() and self.path.stat().st_size > MOST_BYTES:
-            raise InputError(f"{self.path}: the job is over {MOST_BYTES // 1000} kB; split it, or use ranges")
-        self.document = _parse(read_text(self.path), str(self.path), YAML())
+
+    @staticmethod
+    def locate(name: Path) -> Path:
+        shipped = (folder / f"{name}.yaml" for folder in SHIPPED)
+        return next((path for path in (name, *shipped) if path.is_file()), name)
+
+    @classmethod
+    def read(cls, name: Path, assignments: Iterable[str] = ()) -> "JobFile":
+        if (path := cls.locate(name)).is_file() and path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path}: the job is over {MOST_BYTES // 1000} kB; split it, or use ranges")
+        file = cls(path, _parse(read_text(path), str(path), YAML()))
+        for assignment in assignments:
+            file.change(assignment)
+        return file
+
+    @property
+    def named(self) -> Any:
+        return {"name": self.path.stem, **self.document} if isinstance(self.document, dict) else self.document
+
+    def run_name(self, limit: int | None) -> str:
+        """A changed run gets a name of its own, so that it never hides the real job's results."""
+        changes = sorted((place, repr(value)) for place, value in self.changes.items())
+        changed = f"+set-{key(changes) % 16**6:06x}" if changes and ("name",) not in self.changes else ""
+        return f"{self.named['name']}{changed}" + (f"+limit-{limit}" if limit else "")
 
     def beside(self, name: str) -> Path:
         return self.path.parent / Path(name).expanduser()
@@ -46,7 +68,9 @@ class JobFile:
         path, is_assignment, text = assignment.partition("=")
         if not is_assignment or not all(place := tuple(path.strip().split("."))):
             raise InputError(f"--set {assignment}: expected KEY=VALUE, such as studies.main.layers=5..8")
-        value = _parse(text, f"--set {assignment:.80}", YAML(typ="safe", pure=True))
+        self.assign(place, _parse(text, f"--set {assignment:.80}", YAML(typ="safe", pure=True)))
+
+    def assign(self, place: tuple[str, ...], value: Any) -> None:
         self.document, self.changes[place] = _assigned(self.document, place, value), value
 
     def complain(self, place: Place, message: str) -> None:
@@ -56,13 +80,14 @@ class JobFile:
         node, line = self.document, 0
         for step in place:
             if isinstance(node, CommentedMap):
-                step = next((key for key in node if str(key) == str(step)), step)
+                step = next((each for each in node if str(each) == str(step)), step)
             if not isinstance(node, CommentedMap | CommentedSeq) or step not in (node.lc.data or {}):
                 break
             node, line = node[step], node.lc.data[step][0]
         subject = ".".join(step for step in place if isinstance(step, str))
         was_set = any(fnmatchcase(f"{subject}.", ".".join(changed) + ".*") for changed in self.changes)
-        return ": ".join(filter(None, ["--set" if was_set else f"{self.path}:{line + 1}", subject, message]))
+        origin = "--set" if was_set else f"{self.path}:{line + 1}"
+        return ": ".join(filter(None, [origin * self.is_saved, subject, message]))
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
@@ -79,14 +104,18 @@ class JobFile:
             for error in failure.errors():
                 here = (*place, *(step for step in error["loc"] if step != EVERY_METHOD))
                 if error["type"] == "unknown_keys":
-                    for key, message in error["ctx"]["strays"].items():
-                        self.complain((*here, key), message)
+                    for stray, message in error["ctx"]["strays"].items():
+                        self.complain((*here, stray), message)
                 else:
                     self.complain(here, error["msg"].removeprefix("Value error, "))
             return None
 
+    @property
+    def errors(self) -> list[str]:
+        return list(dict.fromkeys(self.problems + self.missing))
+
     def error(self) -> InputError:
-        return InputError("\n".join(dict.fromkeys(self.problems + self.missing)))
+        return InputError("\n".join(self.errors))
 
 
 def _parse(text: str, origin: str, yaml: YAML) -> Any:
@@ -114,6 +143,6 @@ def _assigned(node: Any, place: Place, value: Any) -> Any:
     if isinstance(node, list):  # of catalogue names
         node = dict.fromkeys(map(str, node))
     changed = node.copy() if isinstance(node, dict) else {}
-    for step in [key for key in changed if place[0] in (str(key), "*")] or [place[0]]:
+    for step in [each for each in changed if place[0] in (str(each), "*")] or [place[0]]:
         changed[step] = _assigned(changed.get(step), place[1:], value)
     return changed

@@ -10,7 +10,7 @@ import numpy as np
 
 from orchestrator.sweep import Rows, Sweep
 
-UNIT_SECONDS = 18.0  # Long enough to decode several samples together. A unit may be a third over, and a crash loses it.
+UNIT_SECONDS = 19.0  # Long enough to decode several samples together. A unit may be a third over, and a crash loses it.
 UNIT_SAMPLES = 64
 FIRST_UNIT = 320  # cells at most, until a worker's pace is known
 FIRST_VISIT = 25  # Seeing a sample for the first time costs about as much as this many cells.

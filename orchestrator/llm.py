@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from orchestrator.schema import LlmSpec
-from steering.errors import AccessError
+from steering.errors import AccessError, require_extra
 
 
 class CallError(Exception):
@@ -22,6 +22,7 @@ def api_key(spec: LlmSpec | None) -> str | None:
 
 class Llm:
     def __init__(self, spec: LlmSpec) -> None:
+        require_extra("judge", "openai")
         from openai import AsyncOpenAI
 
         self.spec, self.key = spec, api_key(spec)

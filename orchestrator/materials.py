@@ -11,6 +11,8 @@ from steering.checkpoint import Checkpoint, pin
 from steering.concepts import BUILT_IN, Concept, built_in, read_concept, read_instructions
 from steering.errors import InputError
 from steering.hub import Repo
+from steering.plugins import Plugin
+from steering.portable import Portable
 from steering.saes import Release
 from steering.samples import Sample, spaced
 from steering.vectors import Backbone
@@ -27,6 +29,10 @@ class Subject:
     backbone: Backbone
     spec: ModelSpec
 
+    @property
+    def itself(self) -> Backbone:
+        return replace(self.backbone, checkpoint=self.setup.checkpoint)
+
     def asked(self, dataset: Dataset, samples: list[Sample]) -> list[Sample]:
         """The samples as this model is asked them."""
         if whole := self.spec.prompts.get(dataset.spec.source):
@@ -42,6 +48,7 @@ class Materials:
         self.file, self.spec, self.hardware, self.limit = file, spec, hardware, limit
         self.concept_names = {*BUILT_IN, *spec.concepts}
         self.subject, self.concept, self.release = cache(self._subject), cache(self._concept), cache(self._release)
+        self.plugin = cache(lambda name: Plugin.find(name, file.path.parent))
         self.dataset = cache(lambda name: read_dataset(file, name, spec, self.concept_names, limit, fetch))
 
     def resolve_all(self) -> None:
@@ -84,8 +91,13 @@ class Materials:
         instructions: tuple[str, ...] = ()
         with self.file.at("concepts", name, "instructions"):
             instructions = read_instructions(self.file.beside(spec.instructions)) if spec.instructions else ()
-        with self.file.at("concepts", name, "file"):
-            return Concept(name, read_concept(self.file.beside(spec.file)), spec.definition, instructions)
+        if not spec.file and not spec.vector:
+            self.file.complain(("concepts", name), "a concept needs a 'file' of sentences, or a 'vector'")
+        with self.file.at("concepts", name, "vector"):
+            vector = Portable.read(self.file.beside(spec.vector)) if spec.vector else None
+            with self.file.at("concepts", name, "file"):
+                sentences = read_concept(self.file.beside(spec.file)) if spec.file else ()
+                return Concept(name, sentences, spec.definition, instructions, vector)
         return None
 
     def _release(self, subject: Subject) -> Release | None:

@@ -13,12 +13,11 @@ from orchestrator.stage import Reading, Stage
 from orchestrator.studies import STUDIES, Experiment
 from orchestrator.studies.brief import Brief
 from steering.errors import InputError, unknown
-from steering.identity import key
 from steering.methods.sae import SaeRecipe
 from workers.engine import ENGINES
 from workers.hardware import Hardware
 
-PATH_KEYS = ("file", "instructions", "path", "backbone", "repo", "items", "humans")
+PATH_KEYS = ("file", "instructions", "path", "backbone", "repo", "items", "humans", "vector")
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,8 @@ class Plan:
 
 def make_plan(job: Path, hardware: Hardware, options: Options = Options(), fetch: bool = False) -> Plan:
     """Unless told to `fetch`, download no dataset: stand-ins then take the place of its samples."""
-    file = JobFile(job)
-    for assignment in options.changes:
-        file.change(assignment)
-    document = {"name": file.path.stem, **file.document} if isinstance(file.document, dict) else file.document
-    if not (spec := file.parse(JobSpec, document)):
+    file = JobFile.read(job, options.changes)
+    if not (spec := file.parse(JobSpec, file.named)):
         raise file.error()
     if options.engine:
         spec = spec.model_copy(update={"engine": ENGINES.check(options.engine)})
@@ -89,10 +85,10 @@ def make_plan(job: Path, hardware: Hardware, options: Options = Options(), fetch
     for subject in filter(None, map(materials.subject, {stage.subject.name for stage in stages})):
         model, backbone, entry = subject.setup.checkpoint, subject.backbone.checkpoint, resolved["models"][subject.name]
         entry |= {"path": model.name, "revision": model.revision, "dtype": subject.setup.dtype}
-        entry |= {"backbone": backbone.name, "backbone_revision": backbone.revision}
+        entry |= {"backbone": backbone.name, "backbone_revision": backbone.revision, "model_type": model.stack_type}
     used = filter(None, map(materials.dataset, dict.fromkeys(s.dataset for s in stages if s.dataset in spec.datasets)))
     unfetched = {dataset.name: dataset for dataset in used if dataset.unfetched}
-    name, missing = _name(spec.name, file, options.limit), file.error() if file.missing else None
+    name, missing = file.run_name(options.limit), file.error() if file.missing else None
     is_whole = len(studies) == len(spec.studies)
     return Plan(name, spec, device, studies, is_whole, _portable(resolved), unfetched, missing, file.notes)
 
@@ -129,15 +125,10 @@ def _design(materials: Materials, names: Sequence[str]) -> tuple[dict[str, list[
     return studies, settings
 
 
-def _name(name: str, file: JobFile, limit: int | None) -> str:
-    """A changed run gets a name of its own, so that it never hides the real job's results."""
-    changes = sorted((place, repr(value)) for place, value in file.changes.items())
-    changed = f"+set-{key(changes) % 16**6:06x}" if changes and ("name",) not in file.changes else ""
-    return name + changed + (f"+limit-{limit}" if limit else "")
-
-
 def _portable(node: Any, name: str = "") -> Any:
     if isinstance(node, dict):
         return {each: _portable(value, each) for each, value in node.items()}
-    is_path = name in PATH_KEYS and isinstance(node, str) and (name == "file" or node.startswith(("/", "~", ".")))
+    is_path = (
+        name in PATH_KEYS and isinstance(node, str) and (name in ("file", "vector") or node.startswith(("/", "~", ".")))
+    )
     return Path(node).name if is_path else node

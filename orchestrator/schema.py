@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from steering.catalogue.models import MODELS
+from steering.datasets import Column
 from steering.errors import unknown
 from steering.registry import BENCHMARKS, SOURCES
 
@@ -42,16 +43,24 @@ def _plain_address(url: str) -> str:
     return url.rstrip("/")
 
 
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
 Entry = TypeVar("Entry")
 Several = Annotated[
     list[Entry],
     Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    BeforeValidator(_listed),
     AfterValidator(lambda entries: list(dict.fromkeys(entries))),
 ]
-Layers = Annotated[Several[StrictInt], BeforeValidator(_expand_range)]
+Layers = Annotated[Several[StrictInt], BeforeValidator(_expand_range, json_schema_input_type=list[int] | str)]
 Alphas = Annotated[  # by method
-    dict[str, Several[StrictFloat]], BeforeValidator(lambda v: v if isinstance(v, dict) else {EVERY_METHOD: v})
+    dict[str, Several[StrictFloat]],
+    BeforeValidator(
+        lambda given: given if isinstance(given, dict) else {EVERY_METHOD: given},
+        json_schema_input_type=list[float] | dict[str, list[float]],
+    ),
 ]
 Address = Annotated[str, AfterValidator(_plain_address)]
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -117,7 +126,8 @@ class ModelSpec(Spec):
 
 
 class ConceptSpec(Spec):
-    file: str
+    file: str | None = None
+    vector: str | None = None
     definition: str | None = None
     instructions: str | None = None
 
@@ -129,6 +139,8 @@ class DatasetSpec(Spec):
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     repo: str | None = None
     revision: str | None = None
+    files: str = "*"
+    columns: dict[Column, Annotated[list[str], BeforeValidator(_listed)]] = {}
     metric: str
     parse: Parse | None = None
     concept: str
@@ -140,7 +152,9 @@ class DatasetSpec(Spec):
 
     @classmethod
     def with_defaults(cls, data: dict[str, Any]) -> dict[str, Any]:
-        return {**SOURCES.load(data["source"]).defaults, **data} if data.get("source") in BENCHMARKS else data
+        if data.get("source") in BENCHMARKS:
+            return {**SOURCES.load(data["source"]).defaults, **data}
+        return {"source": "hub", **data} if "repo" in data and "file" not in data else data
 
 
 class LlmSpec(Spec):

@@ -32,13 +32,16 @@ class Stock:
         return self.folder.vector(recipe.file_name).exists()
 
     def _direction(self, file_name: str, layer: int) -> Floats:
-        return from_safetensors(self.folder.vector(file_name).read_bytes())[layer].copy()
+        return self.directions(file_name)[layer].copy()
+
+    def directions(self, file_name: str) -> Floats:
+        return from_safetensors(self.folder.vector(file_name).read_bytes())
 
     def edit(self, cell: Cell) -> Edit | Callable[[Sample], Edit] | None:
         """A cell's edit, or how to get it for a sample."""
         match cell.change:
-            case Steering(recipe=recipe, layer=layer, alpha=alpha, target=target, operation=operation):
-                return Steer(self.direction(recipe.file_name, layer), layer, alpha, target, operation == "replace")
+            case Steering(file_name=name, layer=layer, alpha=alpha, target=target, operation=operation):
+                return Steer(self.direction(name, layer), layer, alpha, target, operation == "replace")
             case Finetuning(recipe=lora):
                 return lora.adapter((self.folder.adapter(lora.folder_name) / WEIGHTS).read_bytes())
             case Prompting() | Borrowing():

@@ -10,8 +10,11 @@ from orchestrator.cells import Finetuning, Steering
 from orchestrator.crew import Crew
 from orchestrator.llm import CallError
 from orchestrator.plan import Plan
+from orchestrator.stage import Stage
 from orchestrator.stock import Stock
 from steering.errors import AccessError, SampleError
+from steering.methods.gauge import rescaled
+from steering.methods.imported import ImportedRecipe
 from steering.methods.projection import Projection
 from steering.methods.sae import Candidate, SaeRecipe
 from steering.vectors import Backbone, Recipe, to_safetensors
@@ -33,7 +36,7 @@ class Supplier:
         with writer.read() as connection:
             self.stock = Stock(writer.folder, connection)
         changes = [cell.change for stage in plan.stages for cell in stage.cells]
-        self.steering = {c.recipe.key: c.recipe for c in changes if isinstance(c, Steering)}
+        self.steering = {r.key: r for c in changes if isinstance(c, Steering) for r in c.recipes}
         self.planned = self.steering | {reading.recipe.key: reading.recipe for reading in plan.readings}
         self.finetunings = {c.recipe.key: c for c in changes if isinstance(c, Finetuning)}
         self.making: dict[int, asyncio.Task[None]] = {}
@@ -49,6 +52,17 @@ class Supplier:
         if running := [self.making[key] for key in wanted if key in self.making]:
             await asyncio.gather(*running)
         return wanted.keys() & self.failures.keys()
+
+    async def equip(self, stage: Stage) -> bool:
+        """Have all that a stage's cells apply stored, and return whether that could be done."""
+        adapters = [cell.change.recipe for cell in stage.cells if isinstance(cell.change, Finetuning)]
+        if await self.supply([*adapters, *(recipe for steering in stage.steerings for recipe in steering.recipes)]):
+            return False
+        for name, steering in {each.file_name: each for each in stage.steerings if each.gauge}.items():
+            if not (path := self.writer.folder.vector(name)).exists():
+                parts = [recipe.file_name for recipe in steering.recipes]
+                commit(path, to_safetensors(rescaled(*map(self.stock.directions, parts)), {"made of": parts}))
+        return True
 
     async def _make(self, recipe: Recipe | LoraRecipe) -> None:
         try:
@@ -68,6 +82,9 @@ class Supplier:
             commit(self.writer.folder.adapter(recipe.folder_name) / name, files[name])
 
     async def _derive(self, recipe: Recipe) -> None:
+        if isinstance(recipe, ImportedRecipe):
+            self._keep(recipe, recipe.derive())
+            return
         if recipe.backbone not in self.extracting:
             self.extracting[recipe.backbone] = asyncio.create_task(self._extract(recipe.backbone))
         derived = await self.extracting[recipe.backbone]
@@ -80,7 +97,8 @@ class Supplier:
 
     async def _extract(self, backbone: Backbone) -> dict[int, Any]:
         """A backbone is loaded once, for all that the job lacks from it, and so is each SAE."""
-        missing = [r for r in self.planned.values() if r.backbone == backbone and not self.stock.holds(r)]
+        planned = (recipe for recipe in self.planned.values() if not isinstance(recipe, ImportedRecipe))
+        missing = [r for r in planned if r.backbone == backbone and not self.stock.holds(r)]
         missing.sort(key=lambda recipe: recipe.site.layer if isinstance(recipe, SaeRecipe) else -1)
         about = f"Extracting {len(missing)} vector(s) from {backbone.checkpoint.name}"
         saes = sum(isinstance(recipe, SaeRecipe) for recipe in missing)
@@ -94,7 +112,8 @@ class Supplier:
         return {recipe.key: product for recipe, product in zip(missing, derived, strict=True)}
 
     def _keep(self, recipe: Recipe, directions: Any) -> None:
-        commit(self.writer.folder.vector(recipe.file_name), to_safetensors(recipe, directions))
+        origin = {} if isinstance(recipe, ImportedRecipe) else {"backbone": recipe.backbone.checkpoint.name}
+        commit(self.writer.folder.vector(recipe.file_name), to_safetensors(directions, origin | recipe.provenance))
 
     @cached_property
     def judge(self) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(Exception):
@@ -22,3 +23,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name, names, n=1):
         return f"unknown {what} '{name}'; did you mean '{nearest[0]}'?"
     return f"unknown {what} '{name}'; expected one of: {', '.join(names) or '(none)'}"
+
+
+def require_extra(extra: str, module: str) -> None:
+    if not find_spec(module):
+        raise AccessError(f"{module} is not installed; install this project with its extra [{extra}]")

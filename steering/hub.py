@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,8 +24,9 @@ def cache_folder() -> Path:
 
 def put(path: Path, data: bytes) -> None:
     """Write a file of the cache so that no reader sees part of it."""
-    path.with_suffix(".tmp").write_bytes(data)
-    path.with_suffix(".tmp").replace(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (temporary := path.with_suffix(f".{secrets.token_hex(4)}.tmp")).write_bytes(data)
+    temporary.replace(path)
 
 
 def remembered(subject: object, compute: Callable[[], Any]) -> Any:

@@ -63,6 +63,7 @@ SOURCES = Registry(
     "source",
     {
         "file": "steering.datasets.file:read",
+        "hub": "steering.datasets.hub:read",
         "counting_scenes": "steering.datasets.scenes:counting",
         "spatial_scenes": "steering.datasets.scenes:spatial",
         **{name: f"steering.catalogue.datasets:{name}" for name in BENCHMARKS},

@@ -67,7 +67,7 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
             records = _parquet(path)
         case _:
             raise InputError(f"{path}: expected a .csv, .tsv, .jsonl or .parquet file")
-    rows = [row for line, pairs in records if (row := _row(f"{path}:{line}", pairs)).values]
+    rows = [row for line, pairs in records if (row := make_row(f"{path}:{line}", pairs)).values]
     if not rows:
         raise InputError(f"{path}: the file has no rows")
     for row in rows:
@@ -76,7 +76,7 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _row(where: str, pairs: Iterable[tuple[str, Any]]) -> Row:
+def make_row(where: str, pairs: Iterable[tuple[str, Any]]) -> Row:
     row = Row(where, {})
     for column, value in pairs:
         if value is None or value != value or (isinstance(value, str) and not value.strip()):

@@ -7,9 +7,9 @@ from functools import cached_property
 from steering.datasets import Item
 from steering.errors import InputError
 from steering.identity import key
-from steering.metrics import Metric, Rubric, choice
+from steering.metrics import Rubric, choice, load_metric
 from steering.pictures import Picture
-from steering.registry import METRICS
+from steering.plugins import Plugin
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,10 @@ class Task:
     max_new_tokens: int = 20
     strict: bool = False
     chat: bool = True
+    plugin: Plugin | None = None  # if the metric is the user's own
 
     def pose(self, items: Sequence[Item]) -> list[Sample]:
-        metric: Metric = METRICS.load(self.metric)
+        metric = load_metric(self.metric, self.plugin)
         corpora = {
             split: metric.survey([item.answers for item in items if item.split == split]) if metric.survey else None
             for split in {item.split for item in items}
@@ -66,7 +67,7 @@ class Task:
         samples = []
         for item in items:
             choices = item.choices or choice.listed_in(item.question)
-            rubric = Rubric(self.metric, item.answers, choices, self.strict, corpora[item.split])
+            rubric = Rubric(self.metric, item.answers, choices, self.strict, corpora[item.split], self.plugin)
             _check(rubric, item)
             if item.pictures and not self.chat:
                 raise InputError(f"{item.where}: an image needs the model's own template, so leave 'chat' on")

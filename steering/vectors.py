@@ -1,8 +1,10 @@
 """Steering vectors: the recipe that identifies one, and the file that keeps it."""
 
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +13,10 @@ import safetensors.numpy
 
 from steering.checkpoint import Checkpoint
 from steering.concepts import Sentence
+from steering.errors import InputError
 from steering.identity import key
 from steering.methods import Activations, Floats
+from steering.plugins import Plugin
 from steering.registry import METHODS
 
 
@@ -30,6 +34,7 @@ class Recipe:
     sentences: tuple[Sentence, ...]
     method: str
     seed: int
+    plugin: Plugin | None = field(default=None, kw_only=True)  # if the method is the user's own
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -40,7 +45,7 @@ class Recipe:
             "sentences": sorted((sentence.text, sentence.anchor) for sentence in self.sentences),
             "method": self.method,
             "seed": self.seed,
-        }
+        } | ({"code": self.plugin.key} if self.plugin else {})
 
     @property
     def params(self) -> dict[str, Any]:
@@ -49,20 +54,31 @@ class Recipe:
 
     def derive(self, layers: Sequence[Activations]) -> Any:
         """Return a direction for every layer: [layers, width]."""
-        return np.stack([METHODS.load(self.method)(layer, self.seed) for layer in layers])
+        return np.stack([self._direction(layer) for layer in layers])
+
+    def _direction(self, layer: Activations) -> Floats:
+        if not self.plugin:
+            return np.asarray(METHODS.load(self.method)(layer, self.seed))
+        made = np.asarray(self.plugin(deepcopy(layer), self.seed))  # Other recipes read these activations too.
+        if made.shape != layer.states.shape[1:] or made.dtype.kind not in "fiu" or not np.isfinite(made).all():
+            raise InputError(f"{self.method} must return {layer.states.shape[1]} finite numbers, not {made!r:.80}")
+        return made.astype(np.float32)
 
     @cached_property
     def key(self) -> int:
         return key("vector", self.provenance)
 
-    @property
+    @cached_property
     def file_name(self) -> str:
-        return f"{self.method}-{self.key:016x}.safetensors"
+        return file_name_of(self.method, self.provenance)
 
 
-def to_safetensors(recipe: Recipe, directions: Floats) -> bytes:
-    """Serialise `directions`, [layers, width], with the recipe as metadata."""
-    provenance = {"backbone": recipe.backbone.checkpoint.name, **recipe.provenance}
+def file_name_of(method: str, provenance: dict[str, Any]) -> str:
+    return "{}-{:016x}.safetensors".format(re.sub(r"\W", "_", method), key("vector", provenance))
+
+
+def to_safetensors(directions: Floats, provenance: dict[str, Any]) -> bytes:
+    """Serialise `directions`, [layers, width]."""
     return safetensors.numpy.save({"directions": directions}, {"provenance": json.dumps(provenance)})
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 CPU_INFO = Path("/proc/cpuinfo")
 BFLOAT16_CPU_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
@@ -42,7 +43,7 @@ def name() -> str:
     return next(iter(_gpus("name") or cpus), platform.machine())
 
 
-def allotment() -> dict[str, int]:
+def allotment() -> dict[str, Any]:
     """What Slurm or taskset leaves this process, as `ray.init` takes it. Ray would count the whole machine."""
     slurm = {name.removeprefix("SLURM_"): int(value) for name, value in os.environ.items() if _is_count(name, value)}
     cores = len(os.sched_getaffinity(0))

@@ -2,7 +2,7 @@
 
 import typer
 
-from orchestrator.cli import reading, running
+from orchestrator.cli import reading, running, starting, vectors
 
 app = typer.Typer(
     help="Sweep activation steering over layers and strengths, and query every answer in SQL.",
@@ -10,6 +10,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(starting.init)
+app.command()(starting.check)
+app.command("try")(starting.try_out)
 app.command()(running.submit)
 app.command()(running.plan)
 app.command()(running.fetch)
@@ -17,4 +20,6 @@ app.command("status")(reading.show_status)
 app.command()(reading.sql)
 app.command()(reading.report)
 app.command()(reading.export)
+app.add_typer(vectors.app, name="vectors")
 app.command()(running.instructions)
+app.command()(starting.schema)

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 import warehouse
 from steering.errors import InputError
@@ -20,7 +21,7 @@ RESULTS = Path("results")
 Root = Annotated[Path, typer.Option("--warehouse", help="The folder that holds warehouse.duckdb.")]
 
 
-def show(*items: Grid | str, stderr: bool = False) -> None:
+def show(*items: Grid | Text | str, stderr: bool = False) -> None:
     # In a pipe nothing is folded, so that each row stays one line.
     console = Console(stderr=stderr, width=None if sys.stdout.isatty() else 10_000)
     for item in items:

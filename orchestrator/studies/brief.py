@@ -10,13 +10,15 @@ from orchestrator.schema import EVERY_METHOD, Several, Spec
 from orchestrator.stage import Stage
 from orchestrator.studies import Experiment
 from steering.concepts import Concept
-from steering.errors import unknown
+from steering.errors import require_extra, unknown
+from steering.methods.imported import IMPORTED, ImportedRecipe
 from steering.methods.sae import SaeRecipe
+from steering.plugins import Plugin, is_plugin
 from steering.registry import METHODS
 from steering.samples import Sample
 from steering.vectors import Recipe
 
-VECTOR_METHODS = (*METHODS.entries, "sae")
+VECTOR_METHODS = (*METHODS.entries, "sae", IMPORTED)
 DONORS = {"task_vector": 1, "diff_mean": 2}  # how many other prompts each sample must bring
 MOST_CELLS = 1_000_000  # in a study
 
@@ -45,6 +47,17 @@ class Brief:
             if entry not in known:
                 self.complain(unknown(what, entry, known), key, index)
         return [entry for entry in entries if entry in known]
+
+    def methods(self, key: str, entries: Sequence[str], known: Collection[str]) -> list[str]:
+        """Those that are known, or are functions of the user's that can be imported."""
+        own = [entry for entry in entries if is_plugin(entry)]
+        found = self.known(key, "method", entries, [*known, *own])
+        return [entry for entry in found if entry not in own or self.plugin(entry, key)]
+
+    def plugin(self, method: str, key: str = "methods") -> Plugin | None:
+        with self.materials.file.at("studies", self.name, key):
+            return self.materials.plugin(method) if is_plugin(method) else None
+        return None
 
     def subjects(self, names: Sequence[str] | None) -> list[Subject]:
         models = self.materials.spec.models
@@ -90,14 +103,27 @@ class Brief:
     def recipes(self, subject: Subject, concept: Concept, method: str, layers: Sequence[int]) -> dict[int, Recipe]:
         """The recipe of each layer's vector."""
         job, file = self.materials.spec, self.materials.file
+        if not (concept.vector if method == IMPORTED else concept.sentences):
+            lacking = "a 'vector'" if method == IMPORTED else f"a 'file' of sentences; use the method '{IMPORTED}'"
+            self.complain(f"for {method}, the concept '{concept.name}' lacks {lacking}", "methods")
+            return {}
+        if method == IMPORTED and (vector := concept.vector):
+            if vector.width != (width := subject.setup.checkpoint.width):
+                file.complain(("concepts", concept.name), f"it is {vector.width} wide, but {subject.name} is {width}")
+            if stray := [layer for layer in layers if layer not in vector.directions]:
+                self.complain(f"'{concept.name}' has no layer {stray[0]}, only {[*vector.directions]}", "layers")
+            return dict.fromkeys(layers, ImportedRecipe(subject.backbone, (), method, 0, vector))
         if method != "sae":
-            return dict.fromkeys(layers, Recipe(subject.backbone, concept.sentences, method, job.seed))
+            recipe = Recipe(subject.backbone, concept.sentences, method, job.seed, plugin=self.plugin(method))
+            return dict.fromkeys(layers, recipe)
         if job.judge and not concept.definition:
             file.complain(
                 ("concepts", concept.name), "an LLM judges SAE features by the concept's 'definition'; add one"
             )
         with file.at("judge"):
             api_key(job.judge)
+            if job.judge:
+                require_extra("judge", "openai")
         with file.at("studies", self.name, "layers"):
             if (release := self.materials.release(subject)) and (sae := subject.spec.sae):
                 judged = sae.top, job.judge.model if job.judge else None, concept.definition

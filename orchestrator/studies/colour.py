@@ -40,7 +40,7 @@ def design(brief: Brief, study: Study) -> Iterator[Experiment]:
     trials = {f"{trial.picture} to {trial.concept}": trial for trial in study.trials}
     if len(trials) < len(study.trials):
         brief.complain("two trials have the same picture and concept", "trials")
-    methods = brief.known("method", "method", [study.method], VECTOR_METHODS)
+    methods = brief.methods("method", [study.method], VECTOR_METHODS)
     for subject, method, (name, trial) in product(brief.subjects(study.models), methods, trials.items()):
         picture = Picture.of(encode(Image.new("RGB", SIZE, trial.picture)))
         asked = subject.spec.prefix.strip(), study.question, MAX_NEW_TOKENS, Rubric("exact", (trial.concept,))

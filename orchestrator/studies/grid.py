@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, StrictBool
 
 from orchestrator.cells import Borrowing, Cell, Donated, Instructed, Prompting, Steering
 from orchestrator.materials import Subject
@@ -14,11 +14,15 @@ from orchestrator.search import SEARCHES
 from orchestrator.studies import Selection
 from orchestrator.studies.brief import DONORS, VECTOR_METHODS, Brief, StudySpec
 from steering.concepts import Concept
+from steering.methods.gauge import Gauge
+from steering.methods.imported import IMPORTED
 from steering.methods.random import RandomRecipe
+from steering.plugins import is_plugin
 from steering.registry import TARGETS
 from steering.vectors import Recipe
 
 UNIT_LENGTH = ("probe", "sae")
+GRID_METHODS = (*VECTOR_METHODS, *DONORS, "random", "prompt")
 
 
 class Study(StudySpec):
@@ -28,6 +32,7 @@ class Study(StudySpec):
     targets: Several[str] = Field(default=["text", "image", "both"])
     layers: Layers | None = None
     alphas: Alphas = Field(default={})
+    relative: StrictBool = False
     operation: Literal["add", "replace"] = "add"
     like: Several[str] | None = None
     seeds: PositiveInt = 3
@@ -36,12 +41,14 @@ class Study(StudySpec):
 
 
 def design(brief: Brief, study: Study) -> Iterator[Selection]:
-    brief.known("alphas", "method", [*study.alphas], [*VECTOR_METHODS, *DONORS, EVERY_METHOD])
+    brief.methods("alphas", [*study.alphas], [*VECTOR_METHODS, *DONORS, EVERY_METHOD])
     brief.known("targets", TARGETS.what, study.targets, TARGETS.entries)
     brief.known("search", SEARCHES.what, [study.search], SEARCHES.entries)
-    methods = brief.known("methods", "method", study.methods, [*VECTOR_METHODS, *DONORS, "random", "prompt"])
+    methods = brief.methods("methods", study.methods, GRID_METHODS)
     if study.operation == "replace" or DONORS.keys() & methods:
         brief.needs_hooks("replacement, or vectors that differ for each sample")
+    if study.relative and (DONORS.keys() & methods or not study.alphas):
+        brief.complain("this needs the study's own 'alphas', and vectors that are the same for each sample", "relative")
     listed = brief.concepts(study.concepts or [])
     subjects, datasets = brief.subjects(study.models), brief.datasets(study.datasets)
     for subject in subjects if study.layers else ():  # also when no dataset could be read
@@ -73,6 +80,8 @@ def _groups(brief: Brief, study: Study, subject: Subject, concept: Concept, meth
         yield [Cell(subject.setup, Prompting(concept.name, Instructed(t), params={"instruction": t})) for t in texts]
         return
     layers = brief.steered_layers(subject, study.layers)
+    if not concept.sentences and "methods" not in study.model_fields_set:
+        method = IMPORTED
     if method in DONORS:
         alphas = study.alphas.get(method, [1.0])
         donors = Donated(0), Donated(1) if DONORS[method] > 1 else None
@@ -86,9 +95,10 @@ def _groups(brief: Brief, study: Study, subject: Subject, concept: Concept, meth
         vectors = list(_controls(brief, study, subject, concept, layers))
     else:
         vectors = [(brief.recipes(subject, concept, method, layers), brief.alphas(subject, study.alphas, method))]
+    how = study.operation, Gauge.of(subject.itself) if study.relative else None
     for (recipes, alphas), target in product(vectors, study.targets):
-        points, how = _points(recipes, alphas), study.operation
-        yield [Cell(subject.setup, Steering(concept.name, recipes[n], target, n, alpha, how)) for n, alpha in points]
+        points = _points(recipes, alphas)
+        yield [Cell(subject.setup, Steering(concept.name, recipes[n], target, n, alpha, *how)) for n, alpha in points]
 
 
 def _points(layers: Iterable[int], alphas: list[float]) -> list[tuple[int, float]]:
@@ -100,14 +110,16 @@ def _controls(
     brief: Brief, study: Study, subject: Subject, concept: Concept, layers: list[int]
 ) -> Iterator[tuple[dict[int, Recipe], list[float]]]:
     """For each seed, a random vector with the length and the alphas of each kind of real one."""
-    real = study.like or [method for method in study.methods if method in VECTOR_METHODS] or ["mean_shift"]
+    real = study.like or [m for m in study.methods if m in VECTOR_METHODS or is_plugin(m)] or ["mean_shift"]
     alphas: dict[str | None, list[float]] = {}
-    for method in brief.known("like", "method", real, VECTOR_METHODS):
+    for method in brief.methods("like", real, VECTOR_METHODS):
         alphas.setdefault(None if method in UNIT_LENGTH else method, []).extend(
             brief.alphas(subject, study.alphas, method)
         )
     for like, seed in product(alphas, range(brief.materials.spec.seed, brief.materials.spec.seed + study.seeds)):
-        recipe = RandomRecipe(subject.backbone, concept.sentences, "random", seed, like)
+        alike = next(iter(brief.recipes(subject, concept, like, layers).values()), None) if like else None
+        sentences = concept.sentences or Gauge.of(subject.backbone).sentences  # Any show the width and the depth.
+        recipe = RandomRecipe(subject.backbone, sentences, "random", seed, alike)
         yield dict.fromkeys(layers, recipe), list(dict.fromkeys(alphas[like]))
 
 

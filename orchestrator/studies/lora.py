@@ -11,6 +11,7 @@ from orchestrator.cells import Cell, Finetuning
 from orchestrator.schema import Layers, Several
 from orchestrator.studies import Selection
 from orchestrator.studies.brief import Brief, StudySpec
+from steering.errors import require_extra
 from workers.lora import LoraRecipe, lessons_key
 
 
@@ -26,6 +27,8 @@ class Study(StudySpec):
 
 def design(brief: Brief, study: Study) -> Iterator[Selection]:
     brief.needs_hooks("LoRA adapters")
+    with brief.materials.file.at("studies", brief.name, "kind"):
+        require_extra("lora", "peft")
     pairs = list(product(brief.subjects(study.models), brief.datasets(study.datasets)))
     if not brief.allows(len(pairs) * len(study.ranks) * len(study.alphas) * len(study.rates)):
         return

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from steering.errors import InputError
+from steering.portable import Portable
 from steering.rows import read_rows
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.csv"))}
@@ -35,6 +36,7 @@ class Concept:
     sentences: tuple[Sentence, ...]
     definition: str | None = None  # for an LLM that judges SAE features
     instructions: tuple[str, ...] = ()  # for the prompting baseline
+    vector: Portable | None = None  # for the method `imported`
 
 
 def built_in(name: str) -> Concept:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steering.datasets import Item, NotFetched, Settings
-from steering.datasets.shards import Shards
+from steering.datasets.shards import OTHERWISE, Shards, stamps
 from steering.errors import AccessError, InputError
 from steering.hub import cache_folder, list_repo, local_folder, put, reaching
 from steering.identity import digest, key
@@ -18,7 +18,6 @@ from steering.pictures import Picture
 
 SEED = 42
 VERSION = 1  # Raise it when a benchmark's rows or wording change, to set aside the copies.
-OTHERWISE = "set 'repo' to a folder with its Parquet files"
 
 
 class Question(NamedTuple):
@@ -45,8 +44,7 @@ class Benchmark:
 
     def __call__(self, settings: Settings) -> list[Item]:
         folder = local_folder(settings.repo, settings.folder) if settings.repo else None
-        stamps = folder and [(str(file), file.stat().st_ctime_ns) for file in sorted(folder.rglob("*.parquet"))]
-        origin = key(VERSION, self.name, stamps or settings.repo, settings.revision, settings.limit)
+        origin = key(VERSION, self.name, stamps(folder) if folder else settings.repo, settings.revision, settings.limit)
         copy = cache_folder() / "datasets" / f"{self.name}-{origin:016x}.json"
         if not copy.exists():
             sizes = {split: min(size, settings.limit or size) for split, size in self.splits.items()}
@@ -55,7 +53,7 @@ class Benchmark:
             except AccessError as error:
                 raise NotFetched(sizes, None, error) from error
             if not settings.fetch:
-                raise NotFetched(sizes, 0 if folder else shards.nbytes(list(chosen)))
+                raise NotFetched(sizes, 0 if folder else shards.nbytes(list(chosen), self.columns))
             with reaching(shards.name, OTHERWISE):
                 self._copy(shards, chosen, copy)
         return [
@@ -78,9 +76,8 @@ class Benchmark:
         return {int(row): split for split, part in zip(self.splits, parts, strict=False) for row in part[:limit]}
 
     def _copy(self, shards: Shards, chosen: dict[int, str], copy: Path) -> None:
-        copy.parent.mkdir(parents=True, exist_ok=True)
         records = {}
-        for number, row in shards.take(list(chosen)):
+        for number, row in shards.take(list(chosen), self.columns):
             where = f"row {number} of {self.name}"
             try:
                 asked = self.ask(row, number)

@@ -17,6 +17,12 @@ from steering.errors import InputError
 from steering.hub import Repo
 
 AT_ONCE = 8  # downloads
+OTHERWISE = "set 'repo' to a folder with its Parquet files"
+
+
+def stamps(folder: Path) -> list[tuple[str, int]]:
+    """These change whenever one of its files does."""
+    return [(str(file), file.stat().st_ctime_ns) for file in sorted(folder.rglob("*.parquet"))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,7 @@ class Group:
 class Shards:
     def __init__(self, source: Repo | Path, pattern: str, columns: Sequence[str], enough: int | None) -> None:
         """Read the footers of the files that match, or only of those that hold the first `enough` rows."""
-        self.source, self.columns = source, columns
+        self.source, self.required = source, columns
         self.name = source.id if isinstance(source, Repo) else str(source)
         held = source.sizes if isinstance(source, Repo) else (str(p.relative_to(source)) for p in source.rglob("*"))
         files = sorted(path for path in held if path.endswith(".parquet"))
@@ -70,9 +76,10 @@ class Shards:
 
     def _footer(self, path: str) -> pq.FileMetaData:
         with self._open(path) as file:
-            if missing := [column for column in self.columns if column not in file.schema_arrow.names]:
+            if missing := [column for column in self.required if column not in file.schema_arrow.names]:
                 found = ", ".join(file.schema_arrow.names)
                 raise InputError(f"{path} of {self.name} has no column '{missing[0]}'; it has: {found}")
+            self.schema = file.schema_arrow
             return file.metadata
 
     def _read(self, columns: Sequence[str], group: Group) -> pa.Table:
@@ -86,14 +93,14 @@ class Shards:
     def _holding(self, rows: Sequence[int]) -> dict[Group, list[int]]:
         return {group: held for group in self.groups if (held := [row for row in rows if row in group.rows])}
 
-    def nbytes(self, rows: Sequence[int]) -> int:
-        return sum(group.nbytes(self.columns) for group in self._holding(rows))
+    def nbytes(self, rows: Sequence[int], columns: Sequence[str]) -> int:
+        return sum(group.nbytes(columns) for group in self._holding(rows))
 
-    def take(self, rows: Sequence[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def take(self, rows: Sequence[int], columns: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
         """Yield these rows with their numbers, in the order of the files."""
 
         def of(group: Group, held: list[int]) -> list[tuple[int, dict[str, Any]]]:
-            table = self._read(self.columns, group).take([row - group.rows.start for row in held])
+            table = self._read(columns, group).take([row - group.rows.start for row in held])
             return list(zip(held, table.to_pylist(), strict=True))
 
         holding = self._holding(rows)

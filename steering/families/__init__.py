@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 IMAGE_SETTINGS: dict[str, Any] = {
-    "size": dict[Literal["longest_edge", "height", "width"], int],
+    "size": dict[Literal["longest_edge", "shortest_edge", "height", "width"], int],
     "resample": int,
     "rescale_factor": float,
     **dict.fromkeys(["do_resize", "do_rescale", "do_normalize"], bool),

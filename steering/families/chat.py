@@ -35,7 +35,7 @@ LLAVA = Family(
 QWEN = Family(
     images="optional",
     template=template,
-    settings={"min_pixels": int, "max_pixels": int},
+    settings={"size": IMAGE_SETTINGS["size"], "min_pixels": int, "max_pixels": int},
     image_tokens=_qwen_tokens,
     refusals=UNCHECKED,
 )

@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 
 from steering.methods import Activations, Floats, unit
-from steering.registry import METHODS
 from steering.vectors import Recipe
 
 
 @dataclass(frozen=True)
 class RandomRecipe(Recipe):
-    like: str | None  # the method whose length it takes, or None for length 1
+    like: Recipe | None  # whose length it takes, or None for length 1
 
     @property
     def provenance(self) -> dict[str, Any]:
-        return super().provenance | {"like": self.like}
+        return super().provenance | {"like": self.like and self.like.key}
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"seed": self.seed, "length": self.like or "unit"}
+        return {"seed": self.seed, "length": self.like.method if self.like else "unit"}
 
     def derive(self, layers: Sequence[Activations]) -> Floats:
         rng = np.random.default_rng(self.seed)
-        lengths = [np.linalg.norm(METHODS.load(self.like)(layer, self.seed)) if self.like else 1 for layer in layers]
+        lengths = np.linalg.norm(self.like.derive(layers), axis=1) if self.like else np.ones(len(layers), np.float32)
         return np.stack([unit(rng.normal(size=layers[0].states.shape[1:])) * length for length in lengths])

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Any, Protocol
 
 from steering.identity import key
+from steering.plugins import Plugin
 from steering.registry import METRICS
 
 Reader = Callable[[str, tuple[str, ...]], Hashable | None]  # text, choices -> what it says, or None if unclear
@@ -29,7 +31,7 @@ class Metric:
     read_gold: Reader | None = None  # if stricter
     read_strictly: Reader | None = None  # under `parse: strict`
     # What a reply says, and its rubric -> the score. Without it there is one gold answer, which a reply must equal.
-    score: Callable[[Any, "Rubric"], float] | None = None
+    score: Callable[[Any, "Rubric"], float | None] | None = None
     fewest_golds: int = 1
     best: float = 1.0  # No score is higher.
     survey: Callable[[Sequence[tuple[str, ...]]], Corpus] | None = None
@@ -44,11 +46,11 @@ class Rubric:
     choices: tuple[str, ...] = ()
     strict: bool = False
     corpus: Corpus | None = None
+    plugin: Plugin | None = None
 
     @cached_property
     def metric(self) -> Metric:
-        metric: Metric = METRICS.load(self.metric_name)
-        return metric
+        return load_metric(self.metric_name, self.plugin)
 
     @cached_property
     def read(self) -> Reader:
@@ -67,4 +69,10 @@ class Rubric:
         """Return the outcome and the score."""
         if (said := self.read(reply, self.choices)) is None:
             return "unparsed", 0.0
-        return "ok", self.metric.score(said, self) if self.metric.score else float(said == self.expected)
+        score = self.metric.score(said, self) if self.metric.score else float(said == self.expected)
+        return ("unparsed", 0.0) if score is None else ("ok", score)
+
+
+def load_metric(name: str, plugin: Plugin | None) -> Metric:
+    metric: Metric = resolve_name("steering.metrics.own:metric")(plugin) if plugin else METRICS.load(name)
+    return metric

@@ -93,7 +93,7 @@ def test_workers_need_none_of_the_submitters_files(project, first, submit):
     hide = "mkdir seen && mount -t tmpfs none seen && mv *.* seen && cd seen && " + 'exec "$@"'
     project.job = Path("job.yaml")
     submit(project, before=["unshare", "-rm", "sh", "-c", hide, "sh"], cwd=project.folder)
-    assert not list(project.folder.rglob("*.py"))
+    assert [*project.folder.glob("*.*"), *project.folder.glob("seen/*")] == []
     without_method = f"SELECT * EXCLUDE (method) FROM ({ANSWERS}) ORDER BY ALL"
     assert project.sql(without_method) == first.sql(without_method)
 

@@ -92,8 +92,9 @@ def counting(checkpoint):
 
 def test_a_random_vector_has_the_length_of_the_real_one_and_no_other_likeness(counting):
     model, about = counting
-    controls = [RandomRecipe(*about, "random", *each) for each in [(0, "mean_shift"), (1, "mean_shift"), (0, None)]]
-    real, first, second, of_unit_length = extract(model, [Recipe(*about, "mean_shift", 0), *controls])
+    real = Recipe(*about, "mean_shift", 0)
+    controls = [RandomRecipe(*about, "random", *each) for each in [(0, real), (1, real), (0, None)]]
+    real, first, second, of_unit_length = extract(model, [real, *controls])
     for vector, length in [
         (first, np.linalg.norm(real, axis=1)),
         (second, np.linalg.norm(real, axis=1)),

@@ -1,0 +1,5 @@
+"""`python -m orchestrator`."""
+
+from orchestrator.cli import app
+
+app(prog_name="orchestrator")

@@ -1,0 +1,71 @@
+"""`steer` around a plain model's `generate`, against `reference`."""
+
+import pytest
+import torch
+import transformers as hf
+
+from steering.errors import InputError
+from steering.portable import Portable
+from tests.workers.grid import DIRECTIONS, QUESTIONS, texts
+from workers.edits import Steer
+from workers.engine import Request, Setup
+from workers.exported import steer
+from workers.reference import ReferenceEngine
+
+GREEDY = {"max_new_tokens": 6, "do_sample": False, "repetition_penalty": 1.0}
+
+
+@pytest.fixture
+def cell(tmp_path):
+    about = {"layer": 1, "alpha": -3.0, "target": "text"}
+    (path := tmp_path / "cell.gguf").write_bytes(Portable({1: DIRECTIONS[1]}, about).encode(".gguf"))
+    return path
+
+
+@pytest.fixture
+def plain(checkpoint):
+    folder = checkpoint("llama").location
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    return hf.AutoModelForCausalLM.from_pretrained(folder), tokenizer
+
+
+@pytest.mark.parametrize("options", [{}, {"use_cache": False}])
+def test_padded_batches_are_steered_as_the_reference_does_and_only_within_the_block(checkpoint, plain, cell, options):
+    model, tokenizer = plain
+    inputs = tokenizer(QUESTIONS, padding=True, return_tensors="pt")
+    batch = [Request(0, (), text, 6, [None, Steer(DIRECTIONS[1], 1, -3.0, "text")]) for text in QUESTIONS]
+    before, after = zip(
+        *texts(ReferenceEngine.load(Setup(checkpoint("llama"), "", "float32", "cpu")).answer(batch)), strict=True
+    )
+
+    def replies():
+        tokens = model.generate(**inputs, **GREEDY, **options, pad_token_id=tokenizer.pad_token_id)
+        return tuple(tokenizer.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
+
+    with steer(model, cell):
+        assert replies() == replies() == after != before
+    with steer(model, cell, tokenizer, alpha=0):
+        assert replies() == before
+    assert replies() == before
+
+
+def test_a_bare_forward_pass_and_beams_are_steered_too(plain, cell):
+    model, tokenizer = plain
+    ids = tokenizer(QUESTIONS[1], return_tensors="pt")["input_ids"]
+    with steer(model, cell), torch.no_grad():
+        logits = model(ids).logits[0, -1]
+        beams = model.generate(ids, **GREEDY, num_beams=2, output_logits=True, return_dict_in_generate=True)
+    torch.testing.assert_close(beams.logits[0][1], logits, atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(model(ids).logits[0, -1], logits, atol=1e-2)
+
+
+def test_what_cannot_be_steered_is_refused(plain, cell, tmp_path):
+    model, _ = plain
+    with pytest.raises(InputError, match="input_ids"), steer(model, cell):
+        model(inputs_embeds=torch.zeros(1, 3, 32))
+    for vector, message in [(DIRECTIONS[1], "give alpha and target"), (DIRECTIONS[1, :8], "8 wide")]:
+        cell.write_bytes(
+            Portable({1: vector}, {} if len(vector) > 8 else {"alpha": 1, "target": "text"}).encode(".gguf")
+        )
+        with pytest.raises(InputError, match=message), steer(model, cell, layer=1):
+            pass
