@@ -9,8 +9,11 @@ from typing import Any
 
 from orchestrator.connection import joined_ray, private_ray
 from orchestrator.placement import Node, Place
+from steering.errors import InputError
 from workers import hardware
 from workers.worker import Worker
+
+LEAST_PATIENCE = 30  # seconds, for a node to start a process
 
 
 class Cluster(ExitStack):
@@ -46,7 +49,12 @@ class Cluster(ExitStack):
         sees_gpus = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
         node = max(self.nodes(), key=lambda node: (node.gpus, node.cpus))
         probe = self.ray.remote(num_cpus=0, runtime_env=sees_gpus, scheduling_strategy=_on(node, soft=True))
-        found: hardware.Hardware = self.ray.get(probe(hardware.detect).options(name="describe the hardware").remote())
+        try:
+            asked = probe(hardware.detect).options(name="describe the hardware").remote()
+            found: hardware.Hardware = self.ray.get(asked, timeout=max(self.patience, LEAST_PATIENCE))
+        except self.ray.exceptions.RayError as error:
+            reason = str(error).strip().rpartition("\n")[2]
+            raise InputError(f"a node could not run our code ({reason}); is this package on every node?") from error
         return found
 
     def start_worker(self, name: str, place: Place, gpus: int) -> Any:

@@ -40,7 +40,7 @@ class Crew:
         setups = [stage.subject.setup for stage in plan.stages]
         gpus = max((setup.devices for setup in setups), default=1) if plan.device == "cuda" else 0
         need = Need(gpus, max((setup.weight_bytes for setup in setups), default=0), cluster.workers)
-        self.roster = Roster(cluster, plan.name, need, self.scheduler.seats, self._dispatch)
+        self.roster = Roster(cluster, plan.name, need, self.scheduler.seats, self._reseat)
         self.following: asyncio.Task[None] | None = None  # Workers start when they are first needed.
         self.running: dict[Lane, Running] = {}
         self.waiting: dict[Chore, asyncio.Event] = {}
@@ -81,6 +81,10 @@ class Crew:
         else:
             self._dispatch()
 
+    def _reseat(self) -> None:
+        self.scheduler.forget_absent()
+        self._dispatch()
+
     def _dispatch(self) -> None:
         self.following = self.following or self.tasks.create_task(self.roster.follow())
         if self.following.cancelling() or self.following.done():
@@ -102,13 +106,13 @@ class Crew:
             self._dispatch()
             return
         self.tally.failed += sum(unit.lane.sweep.record(key, unit.work[key], said) for key, said in answers.items())
-        self.tally.pairs.add(unit.pairs, seconds)
-        self.tally.cost.add(unit.cost, seconds)
+        self.tally.pairs.add(unit.pairs, seconds or 0)
+        self.tally.cost.add(unit.cost, seconds or 0)
         if over := self.scheduler.finish(unit, seconds):
             running.over.set()
         self._follow_up(TURNS_TO_FOLLOW_UP * over)
 
-    async def _answers(self, unit: Unit, running: Running) -> tuple[dict[int, pa.Table], float]:
+    async def _answers(self, unit: Unit, running: Running) -> tuple[dict[int, pa.Table], float | None]:
         """Return the replies by input key, and the seconds that the worker spent on them."""
         lane, stage = unit.lane, unit.lane.sweep.stage
         requests, answers = [], {}
@@ -125,7 +129,7 @@ class Crew:
                 manner = sample.fixed, sample.chat, sample.watched
                 requests.append(Request(key, images, sample.prompt, sample.max_new_tokens, edits, *manner))
         if not requests:
-            return answers, 0.0
+            return answers, None
         setup = stage.subject.setup
         estimate = unit.cost / lane.pace(unit.seat) + unit.loads * cost.loading(setup.checkpoint, setup.engine)
         result: Result = await self.roster.call(unit.seat, f"answer {stage}", estimate, "answer", setup, requests)

@@ -94,22 +94,24 @@ class Scheduler:
         self.loads += loads
         return loads
 
+    def forget_absent(self) -> None:
+        """What a lost worker had seen is now new to all."""
+        for lane in self.lanes:
+            lane.home = {key: seat for key, seat in lane.home.items() if seat in self.seats}
+
     def give_back(self, unit: Unit, suspect: bool) -> None:
         """Queue again what a lost worker was given."""
         unit.lane.in_flight -= unit.pairs
         unit.lane.requeue(unit.work)
-        unit.lane.home = {key: seat for key, seat in unit.lane.home.items() if seat in self.seats}
         unit.lane.strikes.update([*unit.work] * suspect)
 
-    def finish(self, unit: Unit, seconds: float) -> bool:
+    def finish(self, unit: Unit, seconds: float | None) -> bool:
         """Account for a unit whose answers are on the board, and return whether its sweep is over."""
         lane = unit.lane
         unit.seat.in_flight -= 1
         lane.in_flight -= unit.pairs
-        if seconds:  # Otherwise it failed before reaching the worker.
+        if seconds is not None:  # Otherwise it failed before reaching the worker.
             lane.learn(unit.seat, unit.cost, seconds)
-        else:
-            unit.seat.model = None if unit.loads else unit.seat.model
         lane.settled = False
         if not lane.in_flight:
             lane.refill()

@@ -25,6 +25,7 @@ FAMILIES = Registry(
     "model type",
     {
         "idefics3": "steering.families.idefics3:FAMILY",
+        "smolvlm": "steering.families.idefics3:SECOND",
         "paligemma": "steering.families.paligemma:FAMILY",
         "gemma3": "steering.families.chat:GEMMA3",
         "llava": "steering.families.chat:LLAVA",

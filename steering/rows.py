@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ Record = tuple[int, Iterable[tuple[str, Any]]]  # line number, and (column, valu
 class Row:
     where: str  # file and line, for messages
     values: dict[str, Any]  # by lower-case column name; blanks are left out
+    blanks: list[str] = field(default_factory=list)
 
     def text(self, column: str) -> str:
         value = self.values.get(column, "")
@@ -79,11 +80,13 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
 def make_row(where: str, pairs: Iterable[tuple[str, Any]]) -> Row:
     row = Row(where, {})
     for column, value in pairs:
+        name = column.strip().lower()
         if value is None or value != value or (isinstance(value, str) and not value.strip()):
-            continue
-        if (name := column.strip().lower()) and name in row.values:
+            row.blanks.append(name)
+        elif name and name in row.values:
             raise row.error(f"two columns are named '{name}'")
-        row.values[name] = value
+        else:
+            row.values[name] = value
     return row
 
 
@@ -102,7 +105,7 @@ def _under_header(path: Path, header: list[str], delimiter: str, text: str, firs
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), first_line
     try:
         for fields in reader:
-            if any(field.strip() for field in fields[len(header) :]):
+            if any(extra.strip() for extra in fields[len(header) :]):
                 raise csv.Error("more fields than the header has")
             # Spreadsheets write semicolons where the decimal mark is a comma.
             if delimiter == ";" and (unclear := next(filter(TWO_READINGS.fullmatch, fields), None)):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -30,7 +30,7 @@ def read(settings: Settings) -> list[Item]:
     return items(rows, settings.file.parent, mapping, settings.seed)
 
 
-def sources(names: Iterable[str], mapping: Columns, origin: str) -> dict[str, list[str]]:
+def sources(names: Iterable[str], mapping: Columns, origin: str, blanks: Collection[str] = ()) -> dict[str, list[str]]:
     """Return the columns that feed each of ours: those that the job maps, or else the one of the same name."""
     present = dict.fromkeys(name.strip().lower() for name in names)
     numbered = sorted(filter(None, map(IMAGE_COLUMN.fullmatch, present)), key=lambda match: int(match[1] or 0))
@@ -40,7 +40,7 @@ def sources(names: Iterable[str], mapping: Columns, origin: str) -> dict[str, li
         found[ours] = [name.strip().lower() for name in theirs]
         if len(theirs) > 1 and ours not in LISTS:
             raise InputError(f"only one column can be the {ours}")
-        if stray := next((name for name in found[ours] if name not in present), None):
+        if stray := next((name for name in found[ours] if name not in present and name not in blanks), None):
             raise InputError(f"{origin}: {unknown('column', stray, present)}")
     if lacking := "question" if not found["question"] else not (found["answer"] or found["answer_index"]) and "answer":
         raise InputError(f"{origin} has no column '{lacking}': map one under 'columns', from {', '.join(present)}")
@@ -48,7 +48,7 @@ def sources(names: Iterable[str], mapping: Columns, origin: str) -> dict[str, li
 
 
 def items(given: Sequence[Row], folder: Path, mapping: Columns, seed: int) -> list[Item]:
-    found = sources((name for row in given for name in row.values), mapping, given[0].where)
+    found = sources((name for row in given for name in row.values), mapping, given[0].where, given[0].blanks)
     # Under another header the images would be ignored, and the model would answer blind.
     for column, value in given[0].values.items() if not found["image"] and "image" not in mapping else ():
         if not any(column in used for used in found.values()) and IMAGE_FILE.search(str(value)):

@@ -1,9 +1,10 @@
 """Idefics3 and SmolVLM: a chat turn with tiled images, read left to right."""
 
+from dataclasses import replace
 from typing import Any
 
 from steering.families import IMAGE_SETTINGS, Family
-from steering.families.chat import template
+from steering.families.chat import UNCHECKED, template
 
 TYPICAL_TILES = 13  # for a 4:3 photograph
 
@@ -21,3 +22,4 @@ FAMILY = Family(
     image_tokens=image_tokens,
     reply_lead=" ",
 )
+SECOND = replace(FAMILY, refusals=UNCHECKED)  # SmolVLM2
