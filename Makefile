@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow test-vllm soak lint bench bench-gpu
+.PHONY: demo test test-slow test-vllm test-oldest soak lint bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/orchestrator submit jobs/quickstart.yaml
@@ -16,6 +16,13 @@ test-slow: .venv/installed
 # That environment has an older transformers, so fork is checked there as well.
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest tests/workers -k "test_vllm or test_replies_equal_the_reference"
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python $(PIP) uv
+	.venv-oldest/bin/uv pip install --python .venv-oldest --resolution lowest-direct -r pyproject.toml --extra judge --extra lora
+	.venv-oldest/bin/python $(PIP) -e ".[dev]"
+	.venv-oldest/bin/pytest -m "not slow and not vllm"
 
 soak: .venv/installed
 	$(BIN)/python -m tests.soak

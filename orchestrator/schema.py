@@ -43,6 +43,12 @@ def _plain_address(url: str) -> str:
     return url.rstrip("/")
 
 
+def _fit_for_a_folder(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .+-]*", name):
+        raise ValueError("it names the report's folder, so use only letters, digits, spaces and . + - _")
+    return name
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -198,7 +204,7 @@ def _entries(given: Any, what: str, catalogue: Any, complete: Any) -> Any:
 
 
 class JobSpec(Spec):
-    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100)]
+    name: Annotated[str, Field(max_length=100), AfterValidator(_fit_for_a_folder)]
     engine: str = "fork"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

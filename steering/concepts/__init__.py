@@ -9,6 +9,7 @@ from steering.portable import Portable
 from steering.rows import read_rows
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.csv"))}
+UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"  # Thai, Lao, Japanese and Chinese have no gaps between words.
 DEFINITIONS = {
     "spatial_relationship": "where things are relative to one another: their position, direction or distance",
     "counting": "how many things there are: numbers, counts and quantities",
@@ -27,7 +28,9 @@ class Sentence:
     @property
     def spans(self) -> list[tuple[int, int]]:
         """Character offsets of every whole-word occurrence of the anchor, in any letter case."""
-        return [m.span() for m in re.finditer(rf"(?<!\w){re.escape(self.anchor)}(?!\w)", self.text, re.IGNORECASE)]
+        word = re.escape(self.anchor)
+        pattern = word if re.search(UNSPACED, self.anchor) else rf"(?<!\w){word}(?!\w)"
+        return [match.span() for match in re.finditer(pattern, self.text, re.IGNORECASE)]
 
 
 @dataclass(frozen=True)

@@ -64,3 +64,7 @@ def test_the_probe_points_at_the_anchors_within_half_as_many_components_as_sente
         direction,
         atol=1e-4,
     )
+
+
+def test_an_anchor_needs_no_gaps_in_a_script_that_has_none():
+    assert Sentence("\u732b\u5728\u5de6\u8fb9", "\u5de6").spans == [(2, 3)]
