@@ -3,15 +3,17 @@
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from orchestrator.job import JobFile
-from warehouse.reader import connect
+from warehouse.folder import literal
 
-RESULTS = "FROM results WHERE job = ? ORDER BY study, model, dataset, concept, method, target"
+RESULTS = "FROM results WHERE job = {} ORDER BY study, model, dataset, concept, method, target"
 
 
 class SubmitError(Exception):
@@ -40,7 +42,16 @@ def submit(
     given = {"warehouse": warehouse, "address": address, "workers": workers, "engine": engine, "limit": limit}
     options = [f"--{name}={value}" for name, value in given.items() if value is not None]
     options += [*(f"--only={study}" for study in only), *(f"--set={change}" for change in changes)]
-    command, said = [sys.executable, "-P", "-m", "orchestrator", "submit", *options, "--", str(job)], []
+    _run("submit", *options, "--", str(job))
+    # Not in this process either: DuckDB would refuse a file that the notebook has open.
+    query = RESULTS.format(literal(JobFile.read(Path(job), changes).run_name(limit)))
+    with tempfile.TemporaryDirectory() as folder:
+        _run("export", f"--warehouse={warehouse}", query, file := f"{folder}/results.parquet")
+        return pq.read_table(file)
+
+
+def _run(*words: str) -> None:
+    command, said = [sys.executable, "-P", "-m", "orchestrator", *words], []
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         try:
             for line in run.stderr or ():
@@ -53,6 +64,3 @@ def submit(
     if run.returncode:
         before, _, reason = "".join(said).partition("error: ")
         raise SubmitError((reason or before).strip(), run.returncode)
-    with connect(warehouse) as connection:
-        name = JobFile.read(Path(job), changes).run_name(limit)
-        return connection.sql(RESULTS, params=[name]).to_arrow_table()

@@ -1,6 +1,7 @@
 """Rough times, from a model's size and a typical device."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 from orchestrator.cells import Blinding, Borrowing, Cell, Finetuning, Steering
@@ -51,9 +52,10 @@ def pace(stage: Stage) -> float:
     return pairs / answering(stage, pairs)
 
 
-def loading(model: Checkpoint, engine: str = "", saes: int = 0) -> float:
+def loading(model: Checkpoint, is_local: bool, engine: str = "", saes: int = 0) -> float:
+    """`is_local`: whether workers share this machine's cache."""
     start = VLLM_START_SECONDS if engine == "vllm" else START_SECONDS
-    rate = HUB_RATE if isinstance(model.location, str) else DISK_RATE
+    rate = DISK_RATE if isinstance(model.location, Path) or (is_local and model.is_cached) else HUB_RATE
     return start + 2 * model.parameters / rate + saes * SAE_BYTES / HUB_RATE
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -36,6 +37,7 @@ class Running:
 class Crew:
     def __init__(self, plan: Plan, cluster: Cluster, tasks: asyncio.TaskGroup) -> None:
         self.tasks, self.say = tasks, cluster.say
+        self.loading = cache(partial(cost.loading, is_local=not cluster.address))
         self.scheduler, self.tally = Scheduler(), Tally()
         setups = [stage.subject.setup for stage in plan.stages]
         gpus = max((setup.devices for setup in setups), default=1) if plan.device == "cuda" else 0
@@ -131,7 +133,7 @@ class Crew:
         if not requests:
             return answers, None
         setup = stage.subject.setup
-        estimate = unit.cost / lane.pace(unit.seat) + unit.loads * cost.loading(setup.checkpoint, setup.engine)
+        estimate = unit.cost / lane.pace(unit.seat) + unit.loads * self.loading(setup.checkpoint, engine=setup.engine)
         result: Result = await self.roster.call(unit.seat, f"answer {stage}", estimate, "answer", setup, requests)
         replies = result.replies
         for request in requests:

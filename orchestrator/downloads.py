@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from orchestrator.cells import Steering
 from orchestrator.plan import Plan
 from orchestrator.stock import Stock
 from steering.catalogue.models import OUTLINES
 from steering.checkpoint import Checkpoint
 from steering.errors import AccessError
 from steering.hub import Repo, is_cached, list_repo, reaching
+from steering.methods.imported import ImportedRecipe
 from steering.methods.sae import SaeRecipe
+from steering.saes import Site
 
 Sizes = dict[object, float | None]  # bytes, where they are known
 
@@ -36,18 +37,33 @@ class Downloads:
     def __str__(self) -> str:
         return _described(self.sizes)
 
-    def _needed(self, study: str) -> Iterator[tuple[object, float | None]]:
+    def fetch(self, say: Callable[[str], None]) -> None:
+        """Bring into the hub's cache every model, and the backbones and SAEs of vectors that are not stored."""
+        wanted = [self._sources(study) for study in self.plan.studies]
+        for model in dict.fromkeys(model for models, _ in wanted for model in models):
+            say(f"Fetching {model.name}")
+            model.fetch()
+        for site in dict.fromkeys(site for _, sites in wanted for site in sites):
+            say(f"Fetching {site.files[0]}")
+            site.fetch()
+
+    def _sources(self, study: str) -> tuple[set[Checkpoint], list[Site]]:
         stages = [stage for experiment in self.plan.studies[study] for stage in experiment.stages]
-        changes = (cell.change for stage in stages for cell in stage.cells)
-        recipes = {change.recipe.key: change.recipe for change in changes if isinstance(change, Steering)}
+        recipes = {r.key: r for stage in stages for steering in stage.steerings for r in steering.recipes}
         recipes |= {r.recipe.key: r.recipe for experiment in self.plan.studies[study] for r in experiment.readings}
-        lacking = [recipe for recipe in recipes.values() if not self.stock.holds(recipe)]
-        for model in {stage.subject.setup.checkpoint for stage in stages} | {r.backbone.checkpoint for r in lacking}:
+        lacking = [r for r in recipes.values() if not self.stock.holds(r) and not isinstance(r, ImportedRecipe)]
+        models = {stage.subject.setup.checkpoint for stage in stages} | {r.backbone.checkpoint for r in lacking}
+        return models, [recipe.site for recipe in lacking if isinstance(recipe, SaeRecipe)]
+
+    def _needed(self, study: str) -> Iterator[tuple[object, float | None]]:
+        models, sites = self._sources(study)
+        for model in models:
             yield model.location, _weights(model)
-        for site in (recipe.site for recipe in lacking if isinstance(recipe, SaeRecipe)):
+        for site in sites:
             if isinstance(repo := site.source, Repo):
                 for file in site.files:
                     yield (repo.id, file), 0 if is_cached(repo.id, repo.commit, file) else repo.sizes.get(file)
+        stages = (stage for experiment in self.plan.studies[study] for stage in experiment.stages)
         for dataset in filter(None, (self.plan.unfetched.get(stage.dataset) for stage in stages)):
             yield dataset.name, dataset.unfetched.nbytes if dataset.unfetched else 0
 
@@ -62,15 +78,3 @@ def _weights(model: Checkpoint) -> float | None:
             weights = ((name, size) for name, size in files if name.endswith(".safetensors") and "/" not in name)
             return sum(size for name, size in weights if not is_cached(repo, model.revision, name))
     return OUTLINES[repo][1] if repo in OUTLINES else None
-
-
-def download(plan: Plan, say: Callable[[str], None]) -> None:
-    """Bring every model and SAE into the hub's cache."""
-    recipes = [each.recipe for stage in plan.stages for each in stage.steerings] + [r.recipe for r in plan.readings]
-    models = [stage.subject.setup.checkpoint for stage in plan.stages] + [r.backbone.checkpoint for r in recipes]
-    for model in dict.fromkeys(models):
-        say(f"Fetching {model.name}")
-        model.fetch()
-    for site in dict.fromkeys(recipe.site for recipe in recipes if isinstance(recipe, SaeRecipe)):
-        say(f"Fetching {site.files[0]}")
-        site.fetch()

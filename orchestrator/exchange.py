@@ -11,7 +11,7 @@ from steering.errors import InputError, unknown
 from steering.methods.gauge import GAUGE
 from steering.methods.imported import IMPORTED, provenance_of, stacked
 from steering.portable import Portable
-from steering.vectors import file_name_of, to_safetensors
+from steering.vectors import file_name_of, from_safetensors, to_safetensors
 from warehouse.display import Grid, figure
 from warehouse.folder import Folder, commit
 
@@ -56,7 +56,7 @@ class Holdings:
         if not (file := self.folder.vector(cell["vector"])).exists():
             raise InputError(f"the vector of {what} is not made yet; submit its job")
         about = {key: cell[key] for key in ("cell_id", *KEYS)} | json.loads(cell["params"]) | self._model(cell)
-        return Portable({cell["layer"]: Portable.read(file).directions[cell["layer"]]}, about)
+        return Portable({cell["layer"]: from_safetensors(file.read_bytes())[cell["layer"]]}, about)
 
     def _cell(self, what: str) -> dict[str, Any]:
         matches = [cell for cell in self.cells if cell["cell_id"] == what]

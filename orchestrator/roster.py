@@ -2,18 +2,20 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from orchestrator.cluster import Cluster
-from orchestrator.placement import Need, Place, places, vacancies
+from orchestrator.placement import Need, Node, Place, places, vacancies
 from orchestrator.scheduler import Seat
-from steering.errors import InputError, SampleError
+from steering.errors import AccessError, InputError, SampleError
 
 POLL_SECONDS = 1.0
 OVERDUE = 4  # A call hangs if it takes this many times its estimate, and the cluster's patience besides.
+SLACK_KEPT = 0.9  # after each call that needed none
 LOSSES_IN_A_ROW = 8  # besides one for each worker, with no work done in between: the trouble is then not a sample's
 
 
@@ -36,6 +38,7 @@ class Post:
     actor: Any
     place: Place
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # An actor takes its calls one at a time.
+    since: float = field(default_factory=time.monotonic)
     arrival: asyncio.Task[None] | None = None
 
 
@@ -46,9 +49,11 @@ class Roster:
         self.posts: dict[Seat, Post] = {}
         self.software: list[dict[str, str]] = []
         self.numbers = count(1)
-        self.losses = 0  # since work was last done
+        self.losses: Counter[Node] = Counter()  # since work was last done
         self.last_loss = ""
-        self.slack = 1  # Each time-out doubles it, so that work that is only slow does end.
+        self.slack = 1.0  # A time-out raises it, in case the work is only slow.
+        self.crowded: Counter[Node] = Counter()  # how often each had no room for a worker
+        self.has_answered = False
 
     async def follow(self) -> None:
         """Run until cancelled."""
@@ -76,8 +81,16 @@ class Roster:
         nodes = await asyncio.to_thread(self.cluster.nodes)
         for seat in [seat for seat, post in self.posts.items() if post.place.node not in nodes]:
             self._lose(seat, "its node has left")
-        if self.losses >= LOSSES_IN_A_ROW + len(places(nodes, self.need)):
-            raise WorkerError(f"{self.losses} workers in a row were lost, the last because {self.last_loss}")
+        # Workers that went down with their node say nothing of the job.
+        if (losses := sum(self.losses[node] for node in nodes)) >= LOSSES_IN_A_ROW + len(places(nodes, self.need)):
+            raise WorkerError(f"{losses} workers in a row were lost, the last because {self.last_loss}")
+        if self.need.workers and len(nodes) > 1:  # Some other node may be free.
+            for seat, post in list(self.posts.items()):
+                allowance = self.cluster.patience * (1 + self.crowded[post.place.node])
+                if seat not in self.seats and time.monotonic() > post.since + allowance:
+                    self.crowded[post.place.node] += 1
+                    self._dismiss(seat)
+            nodes.sort(key=lambda node: self.crowded[node])
         if open_places := vacancies(nodes, self.need, [post.place for post in self.posts.values()]):
             self.cluster.say(f"Starting {len(open_places)} {'cuda' if self.need.gpus else 'cpu'} worker(s)")
         for place in open_places:
@@ -102,27 +115,33 @@ class Roster:
             raise Lost(self.last_loss, was_running=False)
         reply = getattr(post.actor, method).options(name=about).remote(*arguments)
         async with post.turn:
-            value = await self._await(seat, reply, (self.cluster.patience + OVERDUE * estimate) * self.slack)
-        self.losses = 0
+            value = await self._await(seat, reply, self.cluster.patience + OVERDUE * estimate)
+        self.losses.clear()
+        self.has_answered |= method == "answer"
         return value
 
     async def _await(self, seat: Seat, reply: Any, seconds: float | None) -> Any:
         from ray.exceptions import RayError, RayTaskError
 
+        slack, began = self.slack, time.monotonic()
         try:
-            async with asyncio.timeout(seconds):
-                return await reply
+            async with asyncio.timeout(seconds and seconds * slack):
+                value = await reply
+            if seconds and time.monotonic() < began + seconds:
+                self.slack = max(1, self.slack * SLACK_KEPT)
+            return value
         except TimeoutError:
-            reason, self.slack = f"it gave no answer in {seconds:.0f} s", 2 * self.slack
+            reason, self.slack = f"it gave no answer in {time.monotonic() - began:.0f} s", max(self.slack, 3 * slack)
         except RayTaskError as error:
-            if isinstance(error.cause, InputError | SampleError):
+            is_passing = isinstance(error.cause, AccessError) and self.has_answered  # such as a hub that is busy
+            if isinstance(error.cause, InputError | SampleError) and not is_passing:
                 raise error.cause from None
             # Its device may be left in any state. The traceback is in Ray's dashboard.
             reason = f"it raised {type(error.cause).__name__}: {error.cause}"
         except RayError as error:
             reason = f"it ended ({type(error).__name__})"
         if was_running := seat in self.posts:
-            self.losses += 1
+            self.losses[self.posts[seat].place.node] += 1
             self._lose(seat, reason)
         raise Lost(reason, was_running)
 

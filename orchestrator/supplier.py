@@ -32,7 +32,7 @@ UNMADE: dict[type[Exception], str] = {
 class Supplier:
     def __init__(self, plan: Plan, writer: Writer, crew: Crew) -> None:
         self.plan, self.writer, self.errand, self.tasks = plan, writer, crew.errand, crew.tasks
-        self.say = crew.say
+        self.say, self.loading = crew.say, crew.loading
         with writer.read() as connection:
             self.stock = Stock(writer.folder, connection)
         changes = [cell.change for stage in plan.stages for cell in stage.cells]
@@ -76,7 +76,7 @@ class Supplier:
     async def _train(self, recipe: LoraRecipe) -> None:
         about = "Training LoRA, " + ", ".join(f"{name} {value:g}" for name, value in recipe.params.items())
         change, model = self.finetunings[recipe.key], ("train", recipe.setup.key)
-        estimate = cost.loading(recipe.setup.checkpoint) + cost.training(change)
+        estimate = self.loading(recipe.setup.checkpoint) + cost.training(change)
         files = await self.errand(about, estimate, model, "train", lambda: (recipe, [*map(Lesson.of, change.samples)]))
         for name in (CONFIG, WEIGHTS):  # The weights mark it as whole.
             commit(self.writer.folder.adapter(recipe.folder_name) / name, files[name])
@@ -102,7 +102,7 @@ class Supplier:
         missing.sort(key=lambda recipe: recipe.site.layer if isinstance(recipe, SaeRecipe) else -1)
         about = f"Extracting {len(missing)} vector(s) from {backbone.checkpoint.name}"
         saes = sum(isinstance(recipe, SaeRecipe) for recipe in missing)
-        estimate = cost.loading(backbone.checkpoint, saes=saes) + len(missing)
+        estimate = self.loading(backbone.checkpoint, saes=saes) + len(missing)
         derived = await self.errand(about, estimate, backbone, "extract", lambda: (missing, self.plan.device))
         for recipe, product in zip(missing, derived, strict=True):
             if isinstance(recipe, Projection):

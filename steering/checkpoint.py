@@ -10,9 +10,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from steering.cache import remembered
 from steering.errors import InputError
 from steering.families import STACKS, Family
-from steering.hub import local_folder, reaching, remembered
+from steering.hub import is_cached, local_folder, reaching
 from steering.identity import digest
 from steering.registry import FAMILIES
 from steering.rows import read_text
@@ -33,7 +34,7 @@ class Checkpoint:
 
     @classmethod
     def of(cls, location: str | Path, revision: str, config: dict[str, Any], trusted: bool = False) -> "Checkpoint":
-        text = config.get("text_config", config)
+        text = config.get("text_config") or config
         stack_type = text.get("model_type", "")
         usual = STACKS.get(stack_type)
         width = text.get("hidden_size", usual and usual.width)
@@ -62,6 +63,12 @@ class Checkpoint:
         family: Family = FAMILIES.load(self.model_type if self.model_type in FAMILIES.entries else other)
         return family
 
+    @property
+    def is_cached(self) -> bool:
+        """Whether its download has at least begun."""
+        files = "model.safetensors", "model.safetensors.index.json"
+        return any(is_cached(str(self.location), self.revision, file) for file in files)
+
     def fetch(self) -> Path:
         """Return a folder with the weights, downloading them if this machine lacks them."""
         if isinstance(self.location, Path):
@@ -88,7 +95,9 @@ def pin(name: str, relative_to: Path, revision: str | None = None, trusted: bool
         config = json.loads(read_text(config_file))
     except json.JSONDecodeError as error:
         raise InputError(f"{config_file}:{error.lineno}: {error.msg}") from error
-    stack_type = config.get("text_config", config).get("model_type")
+    if not isinstance(config, dict):
+        raise InputError(f"{config_file}: expected a JSON object")
+    stack_type = (config.get("text_config") or config).get("model_type")
     if config.get("model_type") not in FAMILIES.entries or stack_type not in STACKS:
         config = _in_full(config, name, trusted)
     return Checkpoint.of(folder or name, revision, config, trusted)

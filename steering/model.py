@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from steering.checkpoint import Checkpoint
 from steering.codec import Codec
@@ -43,13 +44,15 @@ class Model:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, dtype: str, device: str, settings: Mapping[str, Any]) -> "Model":
-        codec = Codec.load(checkpoint, settings)
         safely = {"use_safetensors": True, "trust_remote_code": checkpoint.trusted, "output_loading_info": True}
-        auto = transformers.AutoModelForImageTextToText if codec.family.sees else transformers.AutoModelForCausalLM
+        auto = transformers.AutoModelForImageTextToText if checkpoint.family.sees else transformers.AutoModelForCausalLM
         try:
+            codec = Codec.load(checkpoint, settings)
             network, report = auto.from_pretrained(checkpoint.fetch(), dtype=dtype, device_map=device, **safely)
         except torch.OutOfMemoryError as error:
-            raise InputError(f"{checkpoint.name} does not fit one GPU in {dtype}; see the engine 'vllm'") from error
+            raise InputError(f"{checkpoint.name} does not fit this GPU in {dtype}") from error
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            raise InputError(f"cannot load {checkpoint.name}: {error}") from error
         if missing := sorted(report["missing_keys"]):  # transformers would go on with random weights.
             raise InputError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
         return cls(network, codec)

@@ -11,8 +11,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from steering.cache import cache_folder, put
 from steering.errors import InputError
-from steering.hub import cache_folder, put
 from steering.identity import key
 from steering.rows import read_text
 
@@ -23,6 +23,14 @@ def is_plugin(name: str) -> bool:
     return ":" in name
 
 
+class _Finder(ModuleFinder):
+    def find_module(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().find_module(*arguments, **options)
+        except AttributeError as error:  # It stumbles over a folder that has no __init__.py.
+            raise ImportError from error
+
+
 @dataclass(frozen=True)
 class Plugin:
     name: str
@@ -31,7 +39,7 @@ class Plugin:
 
     @classmethod
     def find(cls, name: str, folder: Path) -> "Plugin":
-        module, finder = name.partition(":")[0], ModuleFinder([str(folder := folder.resolve())])
+        module, finder = name.partition(":")[0], _Finder([str(folder := folder.resolve())])
         if (top := module.partition(".")[0]) in TAKEN and (folder / f"{top}.py").exists():
             raise InputError(f"Python has another module called {top}; rename {top}.py")
         try:

@@ -1,6 +1,6 @@
 """Load a model's processor so that it gives the same pixels everywhere, and prepare each image once."""
 
-from copy import copy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ def load_processor(folder: Path, config: Any, **options: Any) -> Any:
     kind = transformers.PROCESSOR_MAPPING.get(type(config), None)
     has_video = kind and "video_processor" in kind.get_attributes()
     loader = for_stills(kind) if has_video else transformers.AutoProcessor
-    return loader.from_pretrained(folder, **IMAGE_BACKEND, **options)
+    return loader.from_pretrained(folder, **IMAGE_BACKEND, **deepcopy(options))
 
 
 def remembering(processor: Any) -> Any:

@@ -50,7 +50,8 @@ def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> 
 
 
 def _copy(database: Path) -> Path:
-    files = tuple((file, file.stat().st_mtime_ns) for file in sorted(database.parent.glob(f"{database.name}*")))
+    with_log = database, database.with_name(f"{database.name}.wal")
+    files = tuple((file, file.stat().st_mtime_ns) for file in with_log if file.exists())
     return Path(_copies(files).name) / database.name
 
 

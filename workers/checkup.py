@@ -12,7 +12,6 @@ from steering.errors import SampleError
 from steering.extraction import activations
 from steering.methods import unit
 from steering.methods.gauge import Gauge
-from steering.model import Model
 from steering.registry import TARGETS
 from steering.vectors import Backbone
 from workers.edits import Steer
@@ -32,7 +31,7 @@ class Finding(NamedTuple):
 
 def check(setup: Setup) -> Iterator[Finding]:
     model, scene = (
-        Model.load(setup.checkpoint, setup.dtype, setup.device, setup.processor),
+        setup.load_model(),
         scenes.spatial(Settings(size=1))[0],
     )
     images = (scene.pictures[0].read(),) * model.codec.family.sees

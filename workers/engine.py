@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from steering.checkpoint import Checkpoint
 from steering.families import STACKS
 from steering.identity import key
 from steering.registry import Registry
 from workers.edits import Edit, Rewrite, Steer
+
+if TYPE_CHECKING:
+    from steering.model import Model
 
 ENGINES = Registry(
     "engine",
@@ -39,6 +43,10 @@ class Setup:
     def key(self) -> int:
         engine = (self.engine, VERSIONS[self.engine], self.devices, self.options.get("enforce_eager"))
         return key("setup", self.checkpoint.identity, engine, self.dtype, self.device, self.processor)
+
+    def load_model(self) -> "Model":
+        model: Any = resolve_name("steering.model:Model")
+        return cast("Model", model.load(self.checkpoint, self.dtype, self.device, self.processor))
 
     @property
     def refusal(self) -> str | None:

@@ -19,6 +19,8 @@ from steering.targets import Marks
 from workers.edits import Steer
 from workers.hooks import push
 
+IN_ONE_PASS = "steering needs the whole prompt in one pass: no filled cache, and no chunked prefill"
+
 
 @contextmanager
 def steer(
@@ -42,6 +44,8 @@ def steer(
     @wraps(generate)
     def generating(*arguments: Any, **options: Any) -> Any:
         prompts.begin(model, arguments, options)
+        if prompts.is_read:
+            raise InputError(IN_ONE_PASS)
         with patch.object(prompts, "is_generating", True):
             return generate(*arguments, **options)
 
@@ -75,11 +79,14 @@ class _Prompts:
     def begin(self, model: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         if self.is_generating:
             return
+        self.is_read = any(isinstance(x, transformers.Cache) and x.get_seq_length() for x in options.values())
+        if self.is_read:  # A step of the caller's own decoding loop.
+            return
         ids = arguments[0] if arguments else options.get("input_ids", options.get("inputs"))
         if not isinstance(ids, Tensor):
             raise InputError("steering needs the prompt's input_ids, to find its target")
         given = options.get("attention_mask")
-        self.mask, self.is_read = torch.zeros(ids.shape, dtype=torch.bool), False
+        self.mask = torch.zeros(ids.shape, dtype=torch.bool)
         for row, kept in enumerate(~self.mask if given is None else given.bool().cpu()):  # Padding is no token.
             tokens = self.marks.tokens(ids[row].cpu()[kept].numpy())
             self.mask[row, kept] = torch.from_numpy(tokens.select(self.edit.target))
@@ -90,6 +97,6 @@ class _Prompts:
             return
         rows, positions, _ = states_in(output).shape
         if positions < self.mask.shape[1]:
-            raise InputError("steering needs the whole prompt in one pass: no filled cache, and no chunked prefill")
+            raise InputError(IN_ONE_PASS)
         push(self.edit, self.mask.repeat_interleave(rows // len(self.mask), 0), output)  # Beams repeat each row.
         self.is_read = True

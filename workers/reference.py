@@ -20,7 +20,7 @@ class ReferenceEngine(Engine):
 
     @classmethod
     def load(cls, setup: Setup) -> "ReferenceEngine":
-        return cls(Model.load(setup.checkpoint, setup.dtype, setup.device, setup.processor))
+        return cls(setup.load_model())
 
     @torch.inference_mode()
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:

@@ -32,7 +32,7 @@ class Trainer:
 
     @classmethod
     def load(cls, setup: Setup) -> "Trainer":
-        return cls(Model.load(setup.checkpoint, setup.dtype, setup.device, setup.processor))
+        return cls(setup.load_model())
 
     def close(self) -> None:
         self.examples.clear()
@@ -53,7 +53,9 @@ class Trainer:
         tokens = {"input_ids": inputs["input_ids"]} if embeddings is None else {"inputs_embeds": embeddings.cpu()}
         masks = {name: inputs[name] for name in ("attention_mask", "token_type_ids") if name in inputs}
         others = {n: x for n, x in given.items() if isinstance(x, Tensor | list) and n not in ("input_ids", *masks)}
-        answered = torch.tensor([*answer, codec.end_ids[-1]])
+        # Of several ends, the one with which the chat template closes a turn.
+        closing = [end for end in codec.end_ids if end in codec.marks.special_ids and end in inputs["input_ids"]]
+        answered = torch.tensor([*answer, (closing or codec.end_ids)[-1]])
         return Example(masks | tokens, send_to_device(others, "cpu"), answered)
 
     def loss(self, example: Example) -> Tensor:

@@ -91,13 +91,17 @@ def plan(
 
 def fetch(job: Job, only: Only = None, changes: Changes = None, limit: Limit = None, root: Root = RESULTS) -> None:
     """Download a job's models, SAEs and datasets, so that it can run where there is no network."""
-    from orchestrator.downloads import download
+    from orchestrator.downloads import Downloads
     from orchestrator.plan import Options, ready_plan
+    from orchestrator.stock import Stock
     from workers.hardware import detect
 
     with interruptible("Fetch again to go on."), explained():
         hardware = replace(detect(), has_vllm=True)  # The job will run elsewhere.
-        download(planned := ready_plan(job, hardware, Options(None, only or (), changes or (), limit), show), show)
+        planned = ready_plan(job, hardware, Options(None, only or (), changes or (), limit), show)
+        with warehouse.open(root, missing_ok=True, basic=True) as connection:
+            stock = Stock(Folder(root), connection)
+        Downloads(planned, stock).fetch(show)
     show(f"{planned.name} needs no download now." + " Its judge still needs the network." * bool(planned.spec.judge))
 
 

@@ -56,21 +56,21 @@ def try_out(
     max_new_tokens: Annotated[int, typer.Option(min=1)] = 20,
 ) -> None:
     """Ask one question under a few alphas, and show the replies and the steered tokens. Nothing is stored."""
-    from orchestrator import trial
+    from orchestrator import trial, unsaved
     from workers.engine import Request
 
     _quiet_loading()
     with explained(SampleError, OSError):
         request = Request(0, tuple(path.read_bytes() for path in image or ()), question, max_new_tokens, [])
         strengths = _numbers(alphas)
-        materials, subject = trial.materials_for(model, settings or (), concept)
-        steering = trial.steering_of(materials, subject, concept, method, layer, target)
+        materials, subject = unsaved.materials_for(model, settings or (), concept)
+        steering = unsaved.steering_of(materials, subject, concept, method, layer, target)
         show(*materials.file.notes, *trial.run(subject, steering, strengths, relative, request))
 
 
 def check(model: Annotated[str, typer.Argument(help=MODEL_HELP)], settings: Settings = None) -> None:
     """Verify a model on this machine: masks, alpha 0, `fork` against `reference`, and speed."""
-    from orchestrator.trial import materials_for
+    from orchestrator.unsaved import materials_for
 
     _quiet_loading()
     with explained(SampleError):

@@ -1,8 +1,10 @@
 """Commands that move vectors in and out of a warehouse."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,13 +16,20 @@ from warehouse.folder import Folder, commit
 app = typer.Typer(help="List, export and import vectors, as safetensors or GGUF control vectors.", no_args_is_help=True)
 
 
+@contextmanager
+def _holdings(root: Path) -> Iterator[Any]:
+    from orchestrator.exchange import Holdings
+
+    has_vectors = Folder(root).vector("").exists()  # An import comes before any database.
+    with explained(OSError), warehouse.open(root, missing_ok=has_vectors, basic=True) as connection:
+        yield Holdings(Folder(root), connection)
+
+
 @app.command("list")
 def list_vectors(root: Root = RESULTS) -> None:
     """List the stored vectors, and the cells that were chosen."""
-    from orchestrator.exchange import Holdings
-
-    with explained(), warehouse.open(root, missing_ok=Folder(root).vector("").exists(), basic=True) as connection:
-        show(*Holdings(Folder(root), connection).listing())
+    with _holdings(root) as holdings:
+        show(*holdings.listing())
 
 
 @app.command()
@@ -30,16 +39,12 @@ def export(
     root: Root = RESULTS,
 ) -> None:
     """Write a vector's every layer, or a cell with its layer, alpha and target."""
-    from orchestrator.exchange import Holdings
     from steering.portable import SUFFIXES
 
-    with (
-        explained(OSError),
-        warehouse.open(root, missing_ok=Folder(root).vector("").exists(), basic=True) as connection,
-    ):
+    with _holdings(root) as holdings:
         if out.suffix not in SUFFIXES:
             raise InputError(f"{out}: expected a name that ends in {' or '.join(SUFFIXES)}")
-        commit(out, (vector := Holdings(Folder(root), connection).take(what)).encode(out.suffix))
+        commit(out, (vector := holdings.take(what)).encode(out.suffix))
     cell = ": layer {layer}, alpha {alpha:g}, target {target}".format(**vector.about) if "alpha" in vector.about else ""
     dropped = ", without layer 0, which GGUF cannot hold" * (out.suffix == ".gguf" and 0 in vector.directions)
     show(f"Wrote {out}{cell}{dropped}")

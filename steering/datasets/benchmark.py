@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steering.cache import cache_folder, put
 from steering.datasets import Item, NotFetched, Settings
 from steering.datasets.shards import OTHERWISE, Shards, stamps
 from steering.errors import AccessError, InputError
-from steering.hub import cache_folder, list_repo, local_folder, put, reaching
+from steering.hub import list_repo, local_folder, reaching
 from steering.identity import digest, key
 from steering.pictures import Picture
 

@@ -11,15 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from steering.datasets import Item, NotFetched, Settings, file
+from steering.cache import cache_folder, put
+from steering.datasets import Item, NotFetched, Settings, mapping
 from steering.datasets.shards import OTHERWISE, Shards, stamps
 from steering.errors import AccessError, InputError
-from steering.hub import Repo, cache_folder, list_repo, local_folder, put, reaching
+from steering.hub import Repo, list_repo, local_folder, reaching
 from steering.identity import key
 from steering.rows import make_row
 
 CONVERTED = "refs/convert/parquet"  # where the hub keeps a Parquet copy of a dataset in another format
 SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|val|validation|dev)(?![a-z])")
+IMAGE_NAME = re.compile(r"image|img|photo|picture|file_?name", re.IGNORECASE)
 ROW = "row number"
 
 
@@ -38,12 +40,12 @@ def read(settings: Settings) -> list[Item]:
         _copy(folder or name, settings, copy)
     records = pq.read_table(copy).to_pylist()
     rows = [make_row(f"row {record[ROW]} of {name}", record.items()) for record in records]
-    return file.items(rows, folder or Path(), {"id": [ROW], **settings.columns}, settings.seed)
+    return mapping.items(rows, folder or Path(), {"id": [ROW], **settings.columns}, settings.seed)
 
 
 def _copy(source: Path | str, settings: Settings, copy: Path) -> None:
-    test = min(settings.size // file.TEST_ONE_IN, settings.limit or settings.size)
-    sizes = {"train": min(settings.size - test, settings.limit or settings.size), "test": test}
+    test, most = settings.size // mapping.TEST_ONE_IN, settings.limit or settings.size
+    sizes = {"train": min(settings.size - test, most), "test": min(test, most)}
     try:
         shards = _shards(source, settings.revision, settings.files)
     except AccessError as error:
@@ -80,16 +82,16 @@ def _shards(source: Path | str, revision: str | None, pattern: str) -> Shards:
 def _used(shards: Shards, settings: Settings) -> list[str]:
     """The dataset's own ids and splits count only if they are mapped: often each is the same in many rows."""
     names = shards.schema.names
-    sources = file.sources(names, {"id": [], "split": [], **settings.columns}, shards.name)
-    unused = next((name for name in names if _is_image(shards.schema, name)), None)
+    sources = mapping.sources(names, {"id": [], "split": [], **settings.columns}, shards.name)
+    unused = next((name for name in names if _is_image(shards.schema, name) or IMAGE_NAME.search(name)), None)
     if unused and not sources["image"] and "image" not in settings.columns:
-        raise InputError(f"the column '{unused}' holds images: add 'columns: {{image: {unused}}}', or 'image: []'")
+        raise InputError(f"the column '{unused}' may hold images: add 'columns: {{image: {unused}}}', or 'image: []'")
     wanted = {column for columns in sources.values() for column in columns}
     return [name for name in names if name.strip().lower() in wanted]
 
 
 def _is_image(schema: pa.Schema, name: str) -> bool:
-    return "bytes: binary" in str(schema.field(name).type)
+    return "binary" in str(schema.field(name).type)
 
 
 def _labels(schema: pa.Schema) -> dict[str, list[str]]:

@@ -1,5 +1,7 @@
 """Image-text models that take one chat turn, with the images before the question."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from steering.families import IMAGE_SETTINGS, Family
@@ -18,31 +20,14 @@ def _qwen_tokens(config: dict[str, Any], settings: dict[str, Any]) -> int:
     return pixels // (2 * int(config["vision_config"].get("patch_size", 14))) ** 2
 
 
-GEMMA3 = Family(
-    images="optional",
-    template=template,
-    settings=IMAGE_SETTINGS,
-    image_tokens=lambda config, settings: config.get("mm_tokens_per_image", 256),
-    refusals=UNCHECKED,
-)
-LLAVA = Family(
-    images="optional",
-    template=template,
-    settings=IMAGE_SETTINGS,
-    image_tokens=lambda config, settings: config.get("image_seq_length", 576),
-    refusals=UNCHECKED,
-)
-QWEN = Family(
-    images="optional",
-    template=template,
-    settings={"size": IMAGE_SETTINGS["size"], "min_pixels": int, "max_pixels": int},
-    image_tokens=_qwen_tokens,
-    refusals=UNCHECKED,
-)
-OTHER = Family(
-    images="optional",
-    template=template,
-    settings=IMAGE_SETTINGS | QWEN.settings | {"do_image_splitting": bool},
-    image_tokens=lambda config, settings: 1000,
+def _family(image_tokens: Callable[[Any, Any], int], settings: dict[str, Any] = IMAGE_SETTINGS) -> Family:
+    return Family("optional", template, settings, image_tokens, refusals=UNCHECKED)
+
+
+GEMMA3 = _family(lambda config, _: config.get("mm_tokens_per_image", 256))
+LLAVA = _family(lambda config, _: config.get("image_seq_length", 576))
+QWEN = _family(_qwen_tokens, {"min_pixels": int, "max_pixels": int})  # Qwen2.5-VL would ignore `size`.
+OTHER = replace(
+    _family(lambda *_: 1000, IMAGE_SETTINGS | QWEN.settings | {"do_image_splitting": bool}),
     refusals=UNCHECKED | {"fork": "it has not been checked on this family"},
 )

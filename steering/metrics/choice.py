@@ -74,4 +74,4 @@ def named_in(text: str, options: list[str]) -> set[int]:
     return named
 
 
-METRIC = Metric(2, read, read_strictly=strict.option)
+METRIC = Metric(3, read, read_strictly=strict.option)

@@ -110,6 +110,21 @@ def test_workers_follow_nodes_that_come_and_go(project, first):
 
 
 @pytest.mark.slow
+def test_a_worker_moves_on_from_a_node_that_others_occupy(project):
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    with extra_node(1):
+        listed_first = next(node for node in ray.nodes() if node["Alive"])
+        there = NodeAffinitySchedulingStrategy(listed_first["NodeID"], soft=False)
+        other = ray.remote(num_cpus=1, scheduling_strategy=there)(Worker).remote()
+        ray.get(other.software.remote())
+        assert run(project, lambda *_: None, patience=5, real=False)[0].answered == WHOLE
+        ray.kill(other)
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
+
+
+@pytest.mark.slow
 def test_a_device_that_runs_out_of_memory_goes_on_with_smaller_batches(project, first):
     def trouble(requests, begun):
         import torch

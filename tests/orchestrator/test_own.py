@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import duckdb
 import gguf
 import numpy as np
 import pytest
@@ -20,8 +21,8 @@ from tests.project import TEST, TRAIN, Project
 
 CODE = """\
 def backwards(layer, seed):
+    import json
     from parts import shift
-
     return -shift(layer)
 
 
@@ -50,7 +51,9 @@ def own(tmp_path_factory, checkpoint, first, ray_address):
     project.edit("job.yaml", "metric: number", "metric: own:near")
     project.edit("job.yaml", "concepts:\n", "concepts:\n  brought: {vector: shift.gguf}\n")
     project.edit("job.yaml", "studies:\n", "studies:\n" + STUDIES)
-    project.results = orchestrator.submit(project.job, project.warehouse, address=ray_address).to_pylist()
+    (project.folder / "json").mkdir()  # A folder of data may share its name with a module.
+    with duckdb.connect(project.warehouse / "warehouse.duckdb"):  # as in a notebook
+        project.results = orchestrator.submit(project.job, project.warehouse, address=ray_address).to_pylist()
     return project
 
 

@@ -123,8 +123,10 @@ def test_a_models_own_code_runs_only_if_the_job_trusts_it(checkpoint, tmp_path, 
     assert (call("check", folder, "--set", "trust_remote_code=true").exit_code, mark.exists()) == (0, True)
 
 
-def test_pickled_weights_are_refused(checkpoint, tmp_path):
+def test_pickled_or_broken_weights_are_refused(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("llama").location, tmp_path / "model")
+    (folder / "model.safetensors").write_bytes(b"cut short")
+    assert "cannot load model" in call("check", folder).stderr
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     assert "holds no .safetensors weights" in call("check", folder).stderr
 

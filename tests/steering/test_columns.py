@@ -9,6 +9,7 @@ import pytest
 from steering.datasets import NotFetched, Settings, file, hub
 from steering.errors import InputError
 from steering.identity import digest
+from steering.metrics import Rubric
 from tests import servers, tiny
 
 MAPPING = {"question": ["Prompt"], "image": ["before", "after"], "answer": ["label"]}
@@ -44,6 +45,18 @@ def test_choices_from_several_columns_with_the_answer_as_an_index(tmp_path):
     path.write_text("question,a,b,right\nWhich?,4,0,2\n")
     with pytest.raises(InputError, match=r"rows\.csv:2: .* none at 2"):
         file.read(Settings(path, columns=columns))
+
+
+def test_a_blank_between_choices_is_refused_since_it_would_shift_the_answer(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("question,a,b,c,d,right\nWhich?,cat,,dog,eel,2\n")
+    with pytest.raises(InputError, match="the choice 'b' is blank"):
+        file.read(Settings(path, columns={"choices": [*"abcd"], "answer_index": ["right"]}))
+
+
+def test_whole_numbers_as_pandas_writes_them(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("id,question,answer,choices\n1.0,A?,3.0\n2,B?,3.50\n3,C?,1.0,1.0|2.5\n")
+    assert [(item.id, *item.answers) for item in file.read(Settings(path))] == [("1", "3"), ("2", "3.50"), ("3", "1.0")]
+    assert [Rubric("exact", ("3",)).grade(reply)[1] for reply in ("3", "3.0", "30", "3.000")] == [1, 1, 0, 0]
 
 
 def test_one_question_under_many_ids_stays_on_one_side(tmp_path):
@@ -99,7 +112,7 @@ def test_a_hub_dataset_is_drawn_once_with_its_class_names_and_a_larger_draw_hold
         ({"files": "*"}, "several subsets or splits.* data/test-"),
         ({"columns": {}}, "no column 'question'.* prompt, label"),
         ({"columns": MAPPING | {"answer": ["lable"]}}, "did you mean 'label'"),
-        ({"columns": {"question": ["Prompt"], "answer": ["label"]}}, "the column 'before' holds images"),
+        ({"columns": {"question": ["Prompt"], "answer": ["label"]}}, "the column 'before' may hold images"),
     ],
 )
 def test_what_is_unclear_about_a_hub_dataset_is_asked(served, changes, message):

@@ -69,3 +69,13 @@ def test_what_cannot_be_steered_is_refused(plain, cell, tmp_path):
         )
         with pytest.raises(InputError, match=message), steer(model, cell, layer=1):
             pass
+
+
+def test_a_decoding_loop_of_ones_own_steers_no_generated_token(plain, cell):
+    model, tokenizer = plain
+    ids, cache = tokenizer(QUESTIONS[1], return_tensors="pt")["input_ids"], hf.DynamicCache()
+    with steer(model, cell, target="last"), torch.no_grad():
+        whole = model.generate(ids, **GREEDY, min_new_tokens=2, output_logits=True, return_dict_in_generate=True)
+        model(ids, past_key_values=cache)
+        second = model(whole.sequences[:, ids.shape[1], None], past_key_values=cache).logits[0, -1]
+    torch.testing.assert_close(second, whole.logits[1][0], atol=1e-4, rtol=1e-4)

@@ -56,7 +56,7 @@ class ForkEngine(Engine):
 
     @classmethod
     def load(cls, setup: Setup) -> "ForkEngine":
-        return cls(Model.load(setup.checkpoint, setup.dtype, setup.device, setup.processor))
+        return cls(setup.load_model())
 
     def resize(self, budget: Budget) -> None:
         self.budget = budget
