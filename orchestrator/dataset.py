@@ -13,6 +13,7 @@ from steering.metrics import Rubric, load_metric
 from steering.pictures import Picture
 from steering.plugins import Plugin, is_plugin
 from steering.registry import BENCHMARKS, SOURCES
+from steering.rows import as_text
 from steering.samples import Sample, Task
 
 HELD_OUT_ONE_IN = 5
@@ -63,6 +64,8 @@ def read_dataset(
                 if unfetched.refusal:
                     raise unfetched.refusal from None
             return Dataset(name, spec, _stand_ins(spec, unfetched), unfetched)
+        shared = tuple(map(as_text, spec.choices or ()))
+        items = [replace(item, choices=item.choices or shared) for item in items]
         strict = (spec.parse or job.parse) == "strict"
         asked = spec.instruction.strip(), spec.list_choices, spec.max_new_tokens
         task = Task(spec.metric, *asked, strict, spec.chat, plugin)

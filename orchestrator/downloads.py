@@ -76,5 +76,7 @@ def _weights(model: Checkpoint) -> float | None:
         with suppress(AccessError), reaching(repo, "go without its size"):
             files = list_repo(repo, "model", model.revision).sizes.items()
             weights = ((name, size) for name, size in files if name.endswith(".safetensors") and "/" not in name)
-            return sum(size for name, size in weights if not is_cached(repo, model.revision, name))
+            sizes = [size for name, size in weights if not is_cached(repo, model.revision, name)]
+            if None not in sizes:  # A mirror may not tell them.
+                return sum(sizes)
     return OUTLINES[repo][1] if repo in OUTLINES else None

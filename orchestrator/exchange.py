@@ -1,6 +1,7 @@
 """A warehouse's vectors and chosen cells, as they leave it and enter it."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -34,12 +35,13 @@ class Holdings:
     def listing(self) -> list[Grid]:
         users = defaultdict(set)
         for cell in self.cells:
-            users[cell["vector"]].add(f"{cell['concept']} for {cell['model']}")
+            for name in (cell["vector"], re.sub(r"-relative-\w+", "", cell["vector"])):  # and what it was scaled from
+                users[name].add(f"{cell['concept']} for {cell['model']}")
         vectors = []
         for name, file in self.vectors.items():
             if layers := [*(vector := Portable.read(file, may_be_empty=True)).directions]:
                 span = "..".join(map(str, sorted({layers[0], layers[-1]})))
-                vectors.append([name, span, str(vector.width), ", ".join(sorted(users[file.name])) or "-"])
+                vectors.append([name, span, str(vector.width), ", ".join(sorted(users[file.name])) or "no cell now"])
         cells = [[cell["cell_id"], *(figure(cell[key]) for key in KEYS)] for cell in self.chosen]
         return [
             Grid(("vector", "layers", "width", "used as"), vectors, "Vectors"),
@@ -71,13 +73,18 @@ class Holdings:
             differ = ", ".join(key for key in KEYS if len({cell[key] for cell in matches}) > 1)
             raise InputError(f"{what} fits {len(matches)} chosen cells; they differ in {differ or 'their ids'}")
         if not matches:
-            raise InputError(f"no vector or cell fits '{what}'; see `orchestrator vectors list`")
+            raise InputError(f"no vector or cell fits '{what}'; give one of the first column of `vectors list`")
         return matches[0]
 
     def _model(self, cell: dict[str, Any]) -> dict[str, Any]:
         [(resolved,)] = self.connection.execute(RESOLVED, [cell["job"], cell["study"]]).fetchall()
         model = json.loads(resolved)["models"][cell["model"]]
-        return {"model": model["path"], "revision": model["revision"], "model_type": model.get("model_type", "unknown")}
+        return {
+            "model": model["path"],
+            "revision": model["revision"],
+            "dtype": model["dtype"],
+            "model_type": model.get("model_type", "unknown"),
+        }
 
 
 def put(folder: Folder, source: Path) -> Path:

@@ -45,7 +45,7 @@ class JobFile:
     def read(cls, name: Path, assignments: Iterable[str] = ()) -> "JobFile":
         if (path := cls.locate(name)).is_file() and path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path}: the job is over {MOST_BYTES // 1000} kB; split it, or use ranges")
-        file = cls(path, _parse(read_text(path), str(path), YAML()))
+        file = cls(path, _parse(read_text(path), f"{path}:", YAML()))
         for assignment in assignments:
             file.change(assignment)
         return file
@@ -68,7 +68,7 @@ class JobFile:
         path, is_assignment, text = assignment.partition("=")
         if not is_assignment or not all(place := tuple(path.strip().split("."))):
             raise InputError(f"--set {assignment}: expected KEY=VALUE, such as studies.main.layers=5..8")
-        self.assign(place, _parse(text, f"--set {assignment:.80}", YAML(typ="safe", pure=True)))
+        self.assign(place, _parse(text, f"--set {path}, line ", YAML(typ="safe", pure=True)))
 
     def assign(self, place: tuple[str, ...], value: Any) -> None:
         self.document, self.changes[place] = _assigned(self.document, place, value), value
@@ -119,20 +119,20 @@ class JobFile:
 
 
 def _parse(text: str, origin: str, yaml: YAML) -> Any:
-    """Read YAML 1.2, where `on` and `no` stay words."""
+    """Read YAML 1.2, where `on` and `no` stay words. Messages put a line's number after `origin`."""
     yaml.max_depth = MOST_LEVELS
     try:
         document = yaml.load(text)
     except MarkedYAMLError as error:
         problem = f"it is nested over {MOST_LEVELS} levels deep" if isinstance(error, MaxDepthExceededError) else None
-        raise InputError(f"{origin}:{error.problem_mark.line + 1}: {problem or error.problem}") from error
+        raise InputError(f"{origin}{error.problem_mark.line + 1}: {problem or error.problem}") from error
     except (YAMLError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise InputError(f"{origin}: not valid YAML: {error}") from error
+        raise InputError(f"{origin}1: not valid YAML: {error}") from error
     values = [document]
     for value in values:  # A few aliases can stand for billions.
         values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         if len(values) > MOST_VALUES:
-            raise InputError(f"{origin}: with its aliases written out, it holds over {MOST_VALUES:,} values")
+            raise InputError(f"{origin}1: with its aliases written out, it holds over {MOST_VALUES:,} values")
     return document
 
 

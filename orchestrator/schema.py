@@ -1,7 +1,7 @@
 """What a job file may say. Each kind of study has a schema of its own, beside its code."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -47,6 +47,14 @@ def _fit_for_a_folder(name: str) -> str:
     if not re.fullmatch(r"\w[\w .+-]*", name):
         raise ValueError("it names the report's folder, so use only letters, digits, spaces and . + - _")
     return name
+
+
+def _ours_first(columns: Any) -> Any:
+    if isinstance(columns, dict) and (stray := next((name for name in columns if name not in get_args(Column)), None)):
+        raise ValueError(
+            f"write our name first, as in {{question: yours}}: {unknown('name', str(stray), get_args(Column))}"
+        )
+    return columns
 
 
 def _listed(value: Any) -> Any:
@@ -146,13 +154,14 @@ class DatasetSpec(Spec):
     repo: str | None = None
     revision: str | None = None
     files: str = "*"
-    columns: dict[Column, Annotated[list[str], BeforeValidator(_listed)]] = {}
+    columns: Annotated[dict[Column, Annotated[list[str], BeforeValidator(_listed)]], BeforeValidator(_ours_first)] = {}
     metric: str
     parse: Parse | None = None
     concept: str
     instruction: str = ""
     model_prefix: bool = True
     chat: bool = True
+    choices: Annotated[list[str | StrictBool], Field(min_length=2)] | None = None
     list_choices: bool = False
     max_new_tokens: PositiveInt = 20
 

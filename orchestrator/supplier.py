@@ -13,7 +13,7 @@ from orchestrator.plan import Plan
 from orchestrator.stage import Stage
 from orchestrator.stock import Stock
 from steering.errors import AccessError, SampleError
-from steering.methods.gauge import rescaled
+from steering.methods.gauge import Gauge, rescaled
 from steering.methods.imported import ImportedRecipe
 from steering.methods.projection import Projection
 from steering.methods.sae import Candidate, SaeRecipe
@@ -101,6 +101,8 @@ class Supplier:
         missing = [r for r in planned if r.backbone == backbone and not self.stock.holds(r)]
         missing.sort(key=lambda recipe: recipe.site.layer if isinstance(recipe, SaeRecipe) else -1)
         about = f"Extracting {len(missing)} vector(s) from {backbone.checkpoint.name}"
+        if all(isinstance(recipe, Gauge) for recipe in missing):
+            about = f"Measuring the residual norms of {backbone.checkpoint.name}"
         saes = sum(isinstance(recipe, SaeRecipe) for recipe in missing)
         estimate = self.loading(backbone.checkpoint, saes=saes) + len(missing)
         derived = await self.errand(about, estimate, backbone, "extract", lambda: (missing, self.plan.device))

@@ -1,6 +1,7 @@
 """Turn images and text into the prompts that a model reads, and its tokens back into text."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 from PIL.Image import Image
+from safetensors import SafetensorError
 
 from steering import pictures
 from steering.checkpoint import Checkpoint
@@ -16,6 +18,17 @@ from steering.errors import InputError, SampleError
 from steering.families import Family
 from steering.processors import load_processor, remembering
 from steering.targets import Marks, Tokens
+
+
+@contextmanager
+def loading(checkpoint: Checkpoint) -> Iterator[None]:
+    """What fails here would fail on every worker."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(f"{checkpoint.name} does not fit this GPU in its dtype") from error
+    except (OSError, ValueError, TypeError, ImportError, SafetensorError) as error:
+        raise InputError(f"cannot load {checkpoint.name}: {str(error).strip()}") from error
 
 
 @dataclass(frozen=True)
@@ -48,11 +61,12 @@ class Codec:
     @classmethod
     def load(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> "Codec":
         family, folder, trust = checkpoint.family, checkpoint.fetch(), {"trust_remote_code": checkpoint.trusted}
-        config, ends = transformers.AutoConfig.from_pretrained(folder, **trust), None
-        if family.sees:
-            processor = load_processor(folder, config, **trust, **settings)
-        else:
-            processor = transformers.AutoTokenizer.from_pretrained(folder, **trust)
+        with loading(checkpoint):
+            config, ends = transformers.AutoConfig.from_pretrained(folder, **trust), None
+            if family.sees:
+                processor = load_processor(folder, config, **trust, **settings)
+            else:
+                processor = transformers.AutoTokenizer.from_pretrained(folder, **trust)
         if (folder / "generation_config.json").exists():
             ends = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
         if ends is None:

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 
 from steering.checkpoint import Checkpoint
-from steering.codec import Codec
+from steering.codec import Codec, loading
 from steering.errors import InputError
 
 
@@ -46,13 +45,9 @@ class Model:
     def load(cls, checkpoint: Checkpoint, dtype: str, device: str, settings: Mapping[str, Any]) -> "Model":
         safely = {"use_safetensors": True, "trust_remote_code": checkpoint.trusted, "output_loading_info": True}
         auto = transformers.AutoModelForImageTextToText if checkpoint.family.sees else transformers.AutoModelForCausalLM
-        try:
-            codec = Codec.load(checkpoint, settings)
+        codec = Codec.load(checkpoint, settings)
+        with loading(checkpoint):
             network, report = auto.from_pretrained(checkpoint.fetch(), dtype=dtype, device_map=device, **safely)
-        except torch.OutOfMemoryError as error:
-            raise InputError(f"{checkpoint.name} does not fit this GPU in {dtype}") from error
-        except (OSError, ValueError, ImportError, SafetensorError) as error:
-            raise InputError(f"cannot load {checkpoint.name}: {error}") from error
         if missing := sorted(report["missing_keys"]):  # transformers would go on with random weights.
             raise InputError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
         return cls(network, codec)

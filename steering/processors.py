@@ -10,10 +10,22 @@ import transformers
 IMAGE_BACKEND = {"backend": "pil"}
 
 
+class _NoVideo:
+    """Stands in for a video processor, whose settings some chat templates read."""
+
+    num_frames = fps = None
+
+
+class _GivenNoVideo(type):
+    def __call__(cls, *parts: Any, **options: Any) -> Any:
+        return super().__call__(*parts, **{**options, "video_processor": _NoVideo})
+
+
 def for_stills(kind: Any) -> Any:
     """A class of processor without its video part, which would need torchvision."""
     parts = [part for part in kind.get_attributes() if part != "video_processor"]
-    return type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
+    own = {"get_attributes": classmethod(lambda _: parts), "video_processor": _NoVideo}
+    return _GivenNoVideo(kind.__name__, (kind,), own)
 
 
 def load_processor(folder: Path, config: Any, **options: Any) -> Any:

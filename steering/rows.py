@@ -57,11 +57,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error
 
 
-def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
-    """Return the rows that are not empty, each with a value in every required column."""
+def read_rows(path: Path, required: Sequence[str], advice: str = "") -> list[Row]:
+    """Return the rows that are not empty, each with a value in every required column. `advice` is for other names."""
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            records = _delimited(path, required)
+            records = _delimited(path, required, advice)
         case ".jsonl" | ".ndjson":
             records = _json_lines(path)
         case ".parquet":
@@ -73,7 +73,8 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
         raise InputError(f"{path}: the file has no rows")
     for row in rows:
         if missing := [column for column in required if column not in row.values]:
-            raise row.error(f"no value for '{missing[0]}'; this row has: {', '.join(row.values)}")
+            advice *= row is rows[0] and missing[0] not in row.blanks
+            raise row.error(f"no value for '{missing[0]}'; this row has: {', '.join(row.values)}{advice}")
     return rows
 
 
@@ -90,7 +91,7 @@ def make_row(where: str, pairs: Iterable[tuple[str, Any]]) -> Row:
     return row
 
 
-def _delimited(path: Path, required: Sequence[str]) -> Iterator[Record]:
+def _delimited(path: Path, required: Sequence[str], advice: str) -> Iterator[Record]:
     text = read_text(path)
     # The header is the first row that names the required columns. That settles the delimiter, and skips any title.
     for skipped, line in enumerate(text.split("\n", HEADER_SEARCH_ROWS)[:-1] or [text]):
@@ -98,7 +99,7 @@ def _delimited(path: Path, required: Sequence[str]) -> Iterator[Record]:
             header = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
             if {name.strip().lower() for name in header}.issuperset(required):
                 return _under_header(path, header, delimiter, text.split("\n", skipped + 1)[-1], skipped + 2)
-    raise InputError(f"{path}:1: expected a header with the columns {', '.join(required)}")
+    raise InputError(f"{path}:1: expected a header with the columns {', '.join(required)}{advice}")
 
 
 def _under_header(path: Path, header: list[str], delimiter: str, text: str, first_line: int) -> Iterator[Record]:

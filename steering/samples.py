@@ -84,5 +84,6 @@ def _check(rubric: Rubric, item: Item) -> None:
     if count < rubric.metric.fewest_golds:
         raise InputError(f"{start} needs a list of at least {rubric.metric.fewest_golds} people's answers")
     if rubric.expected is None:
-        among = f" among the choices {list(rubric.choices)}" if rubric.metric_name == "choice" else ""
+        among = f" among the choices {list(rubric.choices)}" if rubric.choices else ": give 'choices', or use 'exact'"
+        among *= rubric.metric_name == "choice"
         raise InputError(f"{start} cannot read the answer '{item.answers[0]}'{among}")

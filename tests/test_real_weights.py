@@ -1,6 +1,7 @@
 """SmolVLM-256M steered from SmolLM2-135M, downloaded from the hub."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from steering.checkpoint import pin
 from steering.datasets import Settings, scenes
 from tests import smol
-from tests.project import Project
+from tests.project import COMMAND, Project
 from tests.smol import LM, ONE_TILE, TARGETS, VLM
 from tests.workers.grid import texts
 from workers.engine import Setup
@@ -68,3 +69,8 @@ def test_the_example_in_the_manual_runs(tmp_path, ray_address):
     (tmp_path / "questions.jsonl").write_text("\n".join(map(json.dumps, rows)))
     project.run("submit", project.job, "--address", ray_address)
     assert project.sql("SELECT count(*), bool_and(complete) FROM cells WHERE split = 'train'") == [(16 * 9 + 1, True)]
+
+
+def test_smolvlm2_whose_processor_has_a_video_part_passes_its_check():
+    words = ["check", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "--set", "processor.do_image_splitting=false"]
+    assert "10 of 10 replies are equal" in subprocess.check_output([COMMAND, *words], text=True)

@@ -44,7 +44,7 @@ def sql(
 
 
 def report(
-    job: Annotated[str | None, typer.Argument(help="A job's name; by default, every job.")] = None,
+    job: Annotated[str | None, typer.Argument(help="A job's name or file; by default, every job.")] = None,
     out: Annotated[Path | None, typer.Option(help="By default, reports/ in the warehouse's folder.")] = None,
     root: Root = RESULTS,
 ) -> None:
@@ -53,6 +53,10 @@ def report(
 
     with explained(OSError), warehouse.open(root) as connection:
         jobs = [name for (name,) in connection.sql("SELECT job FROM jobs ORDER BY job").fetchall()]
+        if job and job not in jobs and Path(job).is_file():
+            from orchestrator.job import JobFile
+
+            job = str(file.get("name")) if isinstance(file := JobFile.read(Path(job)).named, dict) else job
         if job and job not in jobs:
             raise InputError(unknown("job", job, jobs))
         for name in [job] if job else jobs:

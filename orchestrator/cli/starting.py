@@ -15,7 +15,8 @@ from warehouse.folder import commit
 
 MODEL_HELP = "A hub id, a folder or a catalogue name; or a job, to use its first model."
 Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A key of the model, as in dtype=bfloat16.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A key of the model, as in processor.do_resize=false."),
 ]
 
 
@@ -28,11 +29,11 @@ def init(
 
     with explained(OSError):
         made = {folder / name: data for name, data in files(slurm).items()}
-        if taken := next((path for path in made if path.exists() and path.read_bytes() != made[path]), None):
+        if taken := next((path for path in made if path.exists()), None):
             raise InputError(f"{taken} exists already, so nothing was written; name a new folder")
         for path, data in made.items():
             commit(path, data)
-    show(f"Wrote {folder / 'job.yaml'} and its files. Next: orchestrator submit {folder / 'job.yaml'}")
+    show(f"Wrote {folder / 'job.yaml'} and its files. Edit them, and then check, plan and submit that job.")
 
 
 def schema() -> None:
@@ -46,7 +47,7 @@ def try_out(
     question: Annotated[str, typer.Option(help="What to ask.")],
     concept: Annotated[str, typer.Option(help="A built-in one, one of the job's, or a file of sentences or a vector.")],
     layer: Annotated[int, typer.Option(help="The block whose output is steered, counted from 0.")],
-    image: Annotated[list[Path] | None, typer.Option(help="It may be repeated, or left out.")] = None,
+    image: Annotated[list[Path] | None, typer.Option(exists=True, help="It may be repeated, or left out.")] = None,
     alphas: Annotated[str, typer.Option(help="With commas between them.")] = "0.25,0.5,1",
     relative: Annotated[bool, typer.Option("--relative", help="Alphas are shares of the residual norm.")] = False,
     target: Annotated[str, typer.Option(help="text, image, both, question or last.")] = "both",

@@ -7,6 +7,7 @@ models:
   smol:
     path: HuggingFaceTB/SmolVLM-256M-Instruct      # a hub id, or a folder
     backbone: HuggingFaceTB/SmolLM2-135M-Instruct  # where vectors come from; leave it out to use the model itself
+    dtype: auto                                    # bfloat16 where that is quick; float32 reproduces exactly
     processor: {do_image_splitting: false}         # one tile an image; the keys depend on the model
 
 concepts:
@@ -18,6 +19,7 @@ datasets:
   mine:
     file: questions.csv   # or .jsonl or .parquet, or a hub dataset as in `repo: owner/name`
     # columns: {question: prompt, answer: label}   # if yours have other names
+    # choices: [true, false]                       # if they are the same in every row
     metric: choice        # or exact, number, or your own as module:function
     concept: position
     instruction: Answer in one word.

@@ -11,5 +11,6 @@ def read(settings: Settings) -> list[Item]:
         raise InputError("a dataset needs a 'file', a hub 'repo', or a 'source' that generates one")
     mapping = settings.columns
     answer = mapping.get("answer_index") or mapping.get("answer") or ["answer"]
-    rows = read_rows(settings.file, [(mapping.get("question") or ["question"])[0].lower(), answer[0].lower()])
+    required = [name.lower() for name, *_ in (mapping.get("question") or ["question"], answer)]
+    rows = read_rows(settings.file, required, ". The dataset's 'columns' can map other names")
     return items(rows, settings.file.parent, mapping, settings.seed)

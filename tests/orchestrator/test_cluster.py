@@ -49,6 +49,7 @@ def test_the_hub_token_is_in_no_log_of_rays(first):
     assert not [file for file in logs if HUB_TOKEN["HF_TOKEN"].encode() in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_counters_are_exported_as_ray_metrics(project, ray_address):
     import ray
 

@@ -13,7 +13,8 @@ from tests.soak import soak
 from warehouse.writer import writing
 
 
-@pytest.mark.parametrize("stop", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_keeps_its_answers_says_how_to_go_on_and_leaves_no_process(project, submit, stop):
     project.edit("job.yaml", "[1.0, 8.0]", str(list(range(1, 25))))
     words, mark = project.arguments("submit", project.job, "--engine", "reference"), str(project.folder)
@@ -40,8 +41,7 @@ def test_a_coordinator_killed_at_random_moments_loses_and_repeats_no_answer(tmp_
     soak(tmp_path, kills=3, seed=0)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("read_only", [True, False])
+@pytest.mark.parametrize("read_only", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_notebook_may_hold_the_database_for_the_whole_run(project, first, submit, read_only):
     with writing(project.warehouse):
         pass

@@ -61,6 +61,7 @@ def test_a_failed_call_is_no_verdict_and_the_next_submit_asks_only_for_the_rest(
     assert prompt.count("- the[[ two]] cats") == 1
 
 
+@pytest.mark.slow
 def test_selectivity_needs_no_key_and_no_network(judged, services, ray_address, monkeypatch):
     monkeypatch.delenv("KEY")
     assert "KEY is not set" in judged.call("plan", judged.job).stderr

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from orchestrator.plan import make_plan
+from orchestrator.plan import Options, make_plan
 from tests import tiny
 from workers.hardware import Hardware
 
@@ -51,6 +51,14 @@ def test_a_mistake_is_named_with_its_line(project, command, old, new, line, mess
     assert result.exit_code == 2
     assert re.search(rf"job\.yaml:{line}: .*{re.escape(message)}", result.stderr), result.stderr
     assert not project.warehouse.exists()
+
+
+def test_choices_for_every_row_may_be_given_in_the_job(project):
+    (project.folder / "claims.csv").write_text("claim,label,split\nIt is.,TRUE,train\nIt is not.,false,test\n")
+    entry = "{file: claims.csv, columns: {question: claim, answer: label}, metric: choice, choices: [true, false]"
+    changes = [f"datasets.mine={entry}, concept: quantity}}", "studies.main.targets=text"]
+    [sample] = make_plan(project.job, CPU, Options(changes=changes)).stages[0].samples
+    assert [sample.rubric.grade(said) for said in ("True.", "No", "Blue")] == [("ok", 1), ("ok", 0), ("unparsed", 0)]
 
 
 def test_a_backbone_of_another_width_is_refused(project, checkpoint):

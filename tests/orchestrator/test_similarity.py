@@ -22,6 +22,7 @@ from workers.worker import Result, Worker, tabulate
 STUDY = "studies.round_things"
 
 
+@pytest.mark.slow
 def test_the_whole_job_runs(project, checkpoint, ray_address):
     changes = ["device=cpu", f"models.*.path={checkpoint('gemma2').location}", f"{STUDY}.sae_layer=1"]
     changes += [f"{STUDY}.{size}" for size in ("selection=3", "evaluation=4", "shots=[1, 2]", "examples=2")]

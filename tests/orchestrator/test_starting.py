@@ -100,6 +100,7 @@ def test_check_fails_an_engine_that_computes_a_model_wrongly(checkpoint, monkeyp
     assert (done.exit_code, bool(re.search("fork against reference +FAILED", done.stdout))) == (1, True)
 
 
+@pytest.mark.slow
 def test_another_family_runs_on_reference_and_says_so_unless_fork_is_demanded(project, checkpoint, submit):
     project.edit("job.yaml", str(checkpoint("idefics3").location), str(checkpoint("llava_next").location))
     assert "tiny runs on the slower engine 'reference'" in submit(project).stderr

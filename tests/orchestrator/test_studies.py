@@ -32,7 +32,7 @@ def test_catalogue_names_bring_defaults_that_the_job_may_override():
 
 
 def test_the_small_paper_has_the_full_papers_kinds_of_study_once_an_sae_is_supplied(tmp_path):
-    (tmp_path / "with_sae.yaml").write_text(JobFile(Path("small_paper")).path.read_text().replace("\n##", "\n"))
+    (tmp_path / "with_sae.yaml").write_text(JobFile.locate(Path("small_paper")).read_text().replace("\n##", "\n"))
     small, full = (
         JobSpec.model_validate(JobFile(job).document) for job in (tmp_path / "with_sae.yaml", Path("full_paper"))
     )
@@ -70,7 +70,7 @@ def test_the_control_gets_the_search_of_each_real_length_for_each_seed(project):
     groups = plan(project, *(f"studies.main.{change}" for change in changes)).stages[0].groups
     points = [[(cell.change.layer, cell.change.alpha) for cell in group] for group in groups]
     assert points[2:] == [points[0]] * 2 + [points[1]] * 2
-    assert [group[0].change.recipe.like for group in groups[2:]] == ["mean_shift"] * 2 + [None] * 2
+    assert [group[0].change.recipe.params["length"] for group in groups[2:]] == ["mean_shift"] * 2 + ["unit"] * 2
 
 
 def test_an_instruction_goes_between_the_lead_and_the_question(project):
@@ -79,6 +79,7 @@ def test_an_instruction_goes_between_the_lead_and_the_question(project):
     assert train.cells[1].change.edit(train.samples[0]).text == "en Say. Count the objects carefully. How many, #0?"
 
 
+@pytest.mark.slow
 def test_any_grid_can_replace_at_the_last_position_or_borrow_from_its_rows(project, ray_address):
     project.edit("questions.jsonl", '"answer"', '"donor": "1 2 3", "contrast": "a b c", "answer"')
     study = (
@@ -107,7 +108,7 @@ def test_lora_has_the_papers_grid_and_validates_on_samples_that_it_never_trained
         (["--only", "mian"], "did you mean 'main'?"),
         (["--set", "studies.main.layer=3"], "--set: studies.main.layer: unknown key 'layer'"),
         (["--set", "layers"], "expected KEY=VALUE"),
-        (["--set", "seed=[1"], "not valid YAML"),
+        (["--set", "seed=[1"], "--set seed, line 1: expected"),
         (["--set", "models=[paligemma2-3]"], "did you mean 'paligemma2-3b'?"),
         (["--set", "studies.main.layers=null"], "add 'layers'"),
         (["--set", "studies.main.alphas={probe: 1}"], "add 'alphas' for mean_shift"),

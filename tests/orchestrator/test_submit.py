@@ -120,6 +120,7 @@ def test_an_edited_image_and_prompt_rerun_only_their_samples(first, finished, su
     assert finished.sql(images) != first.sql(images)
 
 
+@pytest.mark.slow
 def test_an_edited_sentence_reruns_the_steered_cells_but_not_the_baseline(first, finished, submit):
     finished.edit("quantity.csv", "three cats", "three large dogs")
     submit(finished)
@@ -183,6 +184,7 @@ def test_a_long_prompt_and_logits_that_are_not_finite_fail_by_name_and_the_rest_
     assert finished.count("answers WHERE split = 'train' AND outcome != 'failed'") == (CELLS + 1) * (TRAIN - 1)
 
 
+@pytest.mark.slow
 def test_a_text_only_model_steers_itself_from_a_built_in_concept(tmp_path, checkpoint, submit):
     project = Project(tmp_path, checkpoint("gemma2").location, "null")
     rows = (f"What is {n} + 1?,{n + 1}\n" for n in range(16))

@@ -60,7 +60,8 @@ def _grid(
     groups: Sequence[str] = (),
 ) -> Grid:
     rows, starts = [row for section in sections for row in section], list(accumulate(map(len, sections)))[:-1]
-    caption = f"Test scores, with the gain over the baseline. {stars_caption(entries)}"
+    dtypes = " and ".join(sorted({entry.dtype for entry in entries if entry.dtype}))
+    caption = f"Test scores{f' in {dtypes}' * bool(dtypes)}, with the gain over the baseline. {stars_caption(entries)}"
     return Grid(header, rows, f"{entries[0].family}: {about}", caption, groups, starts, name)
 
 
