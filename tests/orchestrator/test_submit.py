@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 import psutil
+import pytest
 from safetensors import safe_open
 
 from tests import tiny
