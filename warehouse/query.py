@@ -20,7 +20,10 @@ FORMULA, NUMBER = r"^(\s*[-+=@]|[\t\r])", r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|-"
 def select(connection: duckdb.DuckDBPyConnection, query: str) -> duckdb.DuckDBPyRelation:
     if [statement.type for statement in connection.extract_statements(query)] not in QUERIES:
         raise WarehouseError("sql is read-only: give it one query, such as SELECT, DESCRIBE or SUMMARIZE")
-    return connection.sql(query)
+    connection.execute("SET lock_configuration = true")  # Some settings write files.
+    # As a subquery, since a COPY can hide in a WITH clause, or behind a PIVOT.
+    bare = re.sub(r";(\s|;|--[^\n']*$)*\Z", "", query, flags=re.MULTILINE)
+    return connection.sql(f"FROM ({bare}\n)")
 
 
 def as_grid(relation: duckdb.DuckDBPyRelation) -> Grid:

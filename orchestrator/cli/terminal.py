@@ -1,5 +1,6 @@
 """What all commands share: the warehouse option, output, and how they stop."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ Root = Annotated[Path, typer.Option("--warehouse", help="The folder that holds w
 
 
 def show(*items: Grid | Text | str, stderr: bool = False) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks some character
     # In a pipe nothing is folded, so that each row stays one line.
     console = Console(stderr=stderr, width=None if sys.stdout.isatty() else 10_000)
     for item in items:

@@ -28,14 +28,8 @@ ROW = "row number"
 def read(settings: Settings) -> list[Item]:
     name = settings.repo or ""
     folder = local_folder(name, settings.folder)
-    origin = (
-        stamps(folder) if folder else name,
-        settings.revision,
-        settings.files,
-        settings.columns,
-        settings.size,
-        settings.seed,
-    )
+    chosen = settings.revision, settings.files, settings.columns, settings.size, settings.seed
+    origin = stamps(folder) if folder else name, *chosen
     if not (copy := cache_folder() / "datasets" / f"hub-{key(origin):016x}.parquet").exists():
         _copy(folder or name, settings, copy)
     records = pq.read_table(copy).to_pylist()

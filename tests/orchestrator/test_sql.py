@@ -81,6 +81,25 @@ def test_what_is_not_one_good_query_is_refused(empty, query):
     assert result.stderr.startswith("error: ")
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "COPY (SELECT 1) TO '{}'",
+        "COPY (PIVOT (SELECT 1 AS a) ON a) TO '{}'",
+        "WITH x AS (COPY (SELECT 1) TO '{}') FROM x",
+        "FROM enable_profiling(save_location = '{}', format = 'json')",
+    ],
+)
+def test_no_query_writes_a_file(empty, query):
+    assert empty.call("sql", query.format(file := empty.folder / "written.json")).exit_code == 2
+    assert not file.exists()
+
+
+def test_a_query_keeps_its_order_and_may_end_as_people_end_them(empty):
+    for end in ("", ";", " -- last first", ";  -- last first\n"):
+        assert empty.sql(f"SELECT ';', * FROM range(3) ORDER BY ALL DESC{end}") == [(";", 2), (";", 1), (";", 0)]
+
+
 @pytest.mark.parametrize("words", [["status"], ["sql", "SELECT 1"], ["report"]])
 def test_a_missing_warehouse_is_named_and_not_created(project, words):
     assert "there is no warehouse" in project.call(*words).stderr
