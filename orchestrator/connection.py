@@ -17,6 +17,7 @@ from workers import hardware
 # Ray reads these when it is imported. By default it reports usage and listens on a routable address.
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_IGNORE_UNHANDLED_ERRORS": "1"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+AS_ANY_PROGRAM = {"RAY_worker_niceness": "0"}  # By default, any other work on the machine would starve the workers.
 OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
@@ -35,7 +36,7 @@ def private_home() -> Iterator[Path]:
         token.write_text(secrets.token_hex(32))
         # Without this file in its home, the dashboard asks cloud metadata addresses which cloud it is on.
         (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, QUIET | LOOPBACK | {"RAY_AUTH_TOKEN_PATH": str(token)}):
+        with patch.dict(os.environ, QUIET | LOOPBACK | AS_ANY_PROGRAM | {"RAY_AUTH_TOKEN_PATH": str(token)}):
             os.environ.pop("RAY_AUTH_TOKEN", None)
             yield Path(folder)
 
