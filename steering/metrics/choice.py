@@ -21,6 +21,7 @@ LETTER = re.compile(
 )
 LETTER_LIST = re.compile(r"^\(?[A-Z]\)?\s*(?:,|/|or\b|and\b)\s*\(?[A-Z]\b")
 DENIAL = re.compile(r"(?:\bnot|n't|\bneither)\b[^.,;:\n]*", re.IGNORECASE)
+ALIKE = strict.TRUTH | {word: truth for truth, word in strict.TRUTH.items()}
 LISTS = [
     re.compile(r"^\(?([A-Z])[.)]\s+(.+)", re.MULTILINE),  # an option a line
     re.compile(r"\(([A-Z])\)\s+(.+?)(?=[,;]?(?: or)?\s+\([A-Z]\)\s|[.?!](?:\s|$)|$)", re.MULTILINE),
@@ -46,7 +47,7 @@ def read(text: str, choices: tuple[str, ...]) -> int | None:
     """Return the option's index. A reply that names two options, or denies one, is unclear."""
     options = [plain(choice) for choice in choices]
     body = LEAD_IN.sub("", text.replace("*", "").strip())
-    for whole in (plain(text), plain(body), strict.TRUTH.get(plain(body))):
+    for whole in (plain(text), plain(body), ALIKE.get(plain(body))):
         if whole and whole in options:
             return options.index(whole)
     if LETTER_LIST.match(body):

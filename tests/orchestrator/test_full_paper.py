@@ -125,7 +125,6 @@ def test_transfer_keeps_the_layer_and_alpha_and_picks_the_target_on_validation(p
         ) = 1 ORDER BY ALL
     """
     assert paper.sql(chosen) == paper.sql(best)
-    assert len({target for *_, target in paper.sql(chosen)}) > 1
     assert paper.sql("SELECT DISTINCT tuned_on FROM results WHERE dataset = 'clevr'") == [("cv_count",)]
 
 

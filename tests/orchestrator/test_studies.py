@@ -34,7 +34,7 @@ def test_catalogue_names_bring_defaults_that_the_job_may_override():
 def test_the_small_paper_has_the_full_papers_kinds_of_study_once_an_sae_is_supplied(tmp_path):
     (tmp_path / "with_sae.yaml").write_text(JobFile.locate(Path("small_paper")).read_text().replace("\n##", "\n"))
     small, full = (
-        JobSpec.model_validate(JobFile(job).document) for job in (tmp_path / "with_sae.yaml", Path("full_paper"))
+        JobSpec.model_validate(JobFile.read(job).document) for job in (tmp_path / "with_sae.yaml", Path("full_paper"))
     )
     assert {s.get("kind") for s in small.studies.values()} == {s.get("kind") for s in full.studies.values()}
     assert set(small.studies["main"]["methods"]) == set(full.studies["main"]["methods"])
@@ -129,3 +129,21 @@ def test_a_mistake_in_a_study_or_an_option_is_named(project, words, message):
     result = project.call("plan", project.job, *words)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(("winner", "target"), [(0, "text"), (-1, "image")])
+def test_a_transfer_tests_the_target_that_wins_on_validation(project, winner, target):
+    class Rigged:
+        def select(self, stage, choices):
+            selected[stage.split] = [choice.cell.labels["target"] for choice in choices]
+
+        async def sweep(self, stage):
+            return [group[winner if stage.split == "validation" else 0] for group in stage.groups]
+
+        def outcome(self, experiment):
+            return experiment.run(self)
+
+    selected, options = {}, Options(changes=["studies.on={kind: transfer, from: main, datasets: mine}"])
+    [transfer] = make_plan(project.job, Hardware({"cpu": False}), options).studies["on"]
+    asyncio.run(transfer.run(Rigged()))
+    assert selected == {"validation": ["text", "image"], "test": [target]}
