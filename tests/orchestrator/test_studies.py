@@ -1,5 +1,6 @@
 """How each kind of study, the catalogue and the command line's options shape a plan."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
