@@ -1,7 +1,8 @@
 """A loaded model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,16 +27,29 @@ def states_in(output: Any) -> torch.Tensor:
     return states
 
 
+def capped(logits: torch.Tensor, cap: float | None) -> torch.Tensor:
+    return logits if cap is None else torch.tanh(logits / cap) * cap
+
+
+def _cap_logits(cap: float, network: object, inputs: object, output: Any) -> None:
+    output.logits = capped(output.logits, cap)
+
+
 @dataclass
 class Model:
     network: Any
     codec: Codec
+    cap: float | None = field(default=None, init=False)  # on the logits
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
         torch.backends.cudnn.allow_tf32 = False  # A GPU would round a float32 model's image patches to 10 bits.
         if getattr(self.stack.config, "attn_logit_softcapping", None):
             self.stack.set_attn_implementation("eager")  # Some releases would pick SDPA, which skips the cap.
+        # Some releases leave this out for PaliGemma, so it is done here for all.
+        if cap := getattr(self.stack.config, "final_logit_softcapping", None):
+            self.cap, self.stack.config.final_logit_softcapping = cap, None
+            self.network.register_forward_hook(partial(_cap_logits, cap))
         # Decoding is greedy, whatever sampling or penalties the checkpoint suggests.
         self.network.generation_config = transformers.GenerationConfig(
             do_sample=False, eos_token_id=self.codec.end_ids, pad_token_id=self.codec.end_ids[0]

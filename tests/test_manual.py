@@ -36,7 +36,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_every_command_in_the_manual_parses():
+def test_every_command_in_the_manual_parses(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "images").mkdir()
+    (tmp_path / "images/1.png").touch()
     scripts = "".join(text for page in PAGES for _, text in blocks(page, "sh")).replace("\\\n", " ")
     lines = re.findall(r"(?:^|-- )orchestrator (.*)", scripts, re.MULTILINE)
     assert len(lines) > 15

@@ -7,6 +7,7 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers as hf
 
 from steering.model import Model
 from tests import tiny
@@ -163,3 +164,9 @@ def test_the_loss_is_that_of_the_whole_model_on_the_answer_alone(setup, family):
         logits = model.network(**model.to_device(prompt.followed_by(example.answer[:count].tolist()))).logits[0, -1]
         losses.append(-logits.log_softmax(-1)[token].item())
     assert trainer.loss(example).item() == pytest.approx(np.mean(losses), rel=1e-4)
+
+
+def test_the_logits_are_capped_once_as_transformers_does_for_gemma(checkpoint):
+    theirs = hf.AutoModelForCausalLM.from_pretrained(checkpoint("gemma2").location, attn_implementation="eager")
+    ours, ids = Model.load(checkpoint("gemma2"), "float32", "cpu", {}).network, torch.tensor([[5, 6]])
+    torch.testing.assert_close(ours(ids).logits, theirs(ids).logits)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from steering.families import STACKS
-from steering.model import Model
+from steering.model import Model, capped
 from workers.fork.attention import Weigh, weigh
 from workers.fork.layout import block_kinds
 
@@ -100,15 +100,14 @@ class Decoder:
             stack.layers[layer] = Block(stack.layers[layer], layer, kind, STACKS[stack.config.model_type].norms)
         self.blocks: list[Block] = list(stack.layers)
         self.network, self.embed, self.norm = model.network, stack.get_input_embeddings(), stack.norm
-        self.softcap: float | None = getattr(stack.config, "final_logit_softcapping", None)
+        self.cap = model.cap
         self.end_ids = frozenset(model.codec.end_ids)
 
     def projection(self, layer: int, name: str) -> nn.Module:
         return {"q_proj": self.blocks[layer].query, "v_proj": self.blocks[layer].key_value}[name]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self.network.lm_head(self.norm(hidden))
-        return logits if self.softcap is None else torch.tanh(logits / self.softcap) * self.softcap
+        return capped(self.network.lm_head(self.norm(hidden)), self.cap)
 
     def ends(self, reply: list[int], max_new_tokens: int) -> bool:
         return reply[-1] in self.end_ids or reply[-1] == NO_TOKEN or len(reply) >= max_new_tokens
