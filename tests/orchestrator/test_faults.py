@@ -56,6 +56,14 @@ def small_units(monkeypatch):
     monkeypatch.setattr(lane, "UNIT_SAMPLES", 1)
 
 
+def wait_for_the_dead():
+    """Until Ray has noticed, and has said so on standard output, where it would spoil a query's rows."""
+    import ray
+
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
+    time.sleep(3)
+
+
 def assert_undisturbed(project, first):
     assert project.sql(ANSWERS) == first.sql(ANSWERS)
     assert project.count("stored.replies") == WHOLE
@@ -103,10 +111,10 @@ def test_workers_follow_nodes_that_come_and_go(project, first):
         staying.callback(done.set)
         threading.Thread(target=come_and_go, daemon=True).start()
         tally, said = run(project, trouble, workers=None, patience=120)
+    wait_for_the_dead()
     assert "is lost" in said
     assert tally.retried <= CELLS + 1
     assert_undisturbed(project, first)
-    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
 
 
 @pytest.mark.slow
@@ -119,9 +127,10 @@ def test_a_worker_moves_on_from_a_node_that_others_occupy(project):
         there = NodeAffinitySchedulingStrategy(listed_first["NodeID"], soft=False)
         other = ray.remote(num_cpus=1, scheduling_strategy=there)(Worker).remote()
         ray.get(other.software.remote())
-        assert run(project, lambda *_: None, patience=5, real=False)[0].answered == WHOLE
+        tally, _ = run(project, lambda *_: None, patience=5, real=False)
         ray.kill(other)
-    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
+    wait_for_the_dead()
+    assert tally.answered == WHOLE
 
 
 @pytest.mark.slow
