@@ -22,11 +22,12 @@ from steering.codec import Codec, Prompt
 from steering.model import Model
 from steering.registry import FAMILIES
 from steering.targets import Tokens
-from workers.engine import Engine, Request
+from workers.engine import Engine, Reply, Request
 from workers.fork.engine import ForkEngine
 from workers.reference import ReferenceEngine
 
 REPLY_TOKENS, QUESTION_TOKENS, TILES, HOOKS_BATCH = 3, 50, 13, 24
+STRENGTH = 10  # of each number of a vector, so that steering changes replies in a random model too
 SIGLIP = {"hidden_size": 1152, "num_hidden_layers": 27, "num_attention_heads": 16, "intermediate_size": 4304}
 SIZES = (
     "hidden_size",
@@ -44,10 +45,12 @@ def paligemma2_3b(shrunk: bool) -> Any:
     text = SHRUNK_TEXT if shrunk else dict(zip(SIZES, (2304, 26, 8, 4, 256, 9216), strict=True))
     vision = (SHRUNK_VISION | {"image_size": 56}) if shrunk else (SIGLIP | {"image_size": 448})
     return hf.PaliGemmaConfig(
-        text_config=text | {"model_type": "gemma2", "vocab_size": 257216, "query_pre_attn_scalar": 256},
+        text_config=text
+        | {"model_type": "gemma2", "vocab_size": 257216, "query_pre_attn_scalar": 256, "tie_word_embeddings": False},
         vision_config=vision | {"patch_size": 14, "vision_use_head": False},
         projection_dim=text["hidden_size"],
         image_token_index=257152,
+        tie_word_embeddings=False,  # Or a random model only repeats its last token.
     )
 
 
@@ -96,28 +99,29 @@ def build(config: Any, dtype: torch.dtype, device: str) -> Model:
     return Model(network, RandomCodec(FAMILIES.load(config.model_type), None, network.config, [1]))
 
 
-def seconds_per_answer(engine: Engine | BatchedHooks, requests: Sequence[Request], device: str) -> float:
-    """The first request warms up."""
-    engine.answer([replace(requests[0], edits=requests[0].edits[::3])])
+def timed(engine: Engine | BatchedHooks, requests: Sequence[Request], device: str) -> tuple[float, list[Reply]]:
+    """The seconds and the replies for the last request. The others warm up."""
+    engine.answer(requests[:-1])
     start = clock(device)
-    engine.answer(requests[1:])
-    return (clock(device) - start) / sum(len(request.edits) for request in requests[1:])
+    [replies] = engine.answer(requests[-1:])
+    return clock(device) - start, replies
 
 
 def measure(name: str, device: str, shrunk: bool) -> None:
     config = SHAPES[name](shrunk)
-    text = config.text_config
-    steers = grid(np.random.default_rng(0).standard_normal((text.num_hidden_layers, text.hidden_size), np.float32))
-    requests = [Request(number, (), str(number), REPLY_TOKENS, steers) for number in range(2)]
+    text, rng = config.text_config, np.random.default_rng(0)
+    steers = grid(STRENGTH * rng.standard_normal((text.num_hidden_layers, text.hidden_size), np.float32))
+    requests = [Request(number, (), str(number), REPLY_TOKENS, [None, *steers]) for number in range(3)]
 
-    hooks = seconds_per_answer(BatchedHooks(build(config, torch.bfloat16, device), HOOKS_BATCH), requests, device)
-    engine = ForkEngine(build(config, torch.bfloat16, device))
+    peer = BatchedHooks(build(config, torch.bfloat16, device), HOOKS_BATCH)
+    hooks, _ = timed(peer, [replace(requests[-1], edits=steers[: 2 * HOOKS_BATCH]), requests[-1]], device)
+    engine = ForkEngine(peer.model)
     if not shrunk:
         engine.fuse()
-    fork = seconds_per_answer(engine, [replace(r, edits=[None, *steers]) for r in requests], device)
-    fork *= (len(steers) + 1) / len(steers)  # The baseline takes time, and is not counted as an answer.
-    flop = needed_flop(engine.model.codec, requests[1], [REPLY_TOKENS] * len(steers)) / len(steers)
-    del engine
+    fork, replies = timed(engine, requests, device)  # The baseline takes time, and is not counted as an answer.
+    changed = sum(reply.text != replies[0].text for reply in replies) / len(steers)
+    flop = needed_flop(engine.model.codec, requests[-1], [REPLY_TOKENS] * len(steers))
+    del engine, peer
     rate = matmul_rate(device)
 
     check = [replace(requests[0], edits=[None, *steers[5::25]])]
@@ -125,8 +129,8 @@ def measure(name: str, device: str, shrunk: bool) -> None:
     expected = [reply.text for reply in ReferenceEngine(model).answer(check)[0]]
     equal = sum(reply.text == text for reply, text in zip(ForkEngine(model).answer(check)[0], expected, strict=True))
     print(
-        f"{name} | hooks {hooks:.4f} s | fork {fork:.4f} s | {hooks / fork:.2f}x | "
-        f"{flop / fork / rate:.0%} of {rate / 1e12:.3g} TFLOP/s | "
+        f"{name} | hooks {hooks / len(steers):.4f} s | fork {fork / len(steers):.4f} s | {hooks / fork:.2f}x | "
+        f"{flop / fork / rate:.0%} of {rate / 1e12:.3g} TFLOP/s | {changed:.0%} of the replies changed | "
         f"float32: {equal} of {len(expected)} replies equal the reference's ({len(set(expected))} distinct)",
         flush=True,
     )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from workers.fork.attention import KEY_MULTIPLE, as_bias
+from workers.fork.attention import KEY_MULTIPLE, as_bias, weigh
 from workers.fork.blocks import Block, Decoder, Kernels, greedy
 from workers.fork.prefill import KeysValues, Trunk
 
@@ -199,7 +199,7 @@ class _Batch:
         scores = torch.cat([self._by_sample(grouped, shared[0].mT), grouped @ generated[0].mT, padding], dim=-1)
         if forked:
             scores[:forked, ..., overridden] = grouped[:forked] @ own[0].mT
-        weights = self.kernels.weigh(scores, bias, block.scale, block.softcap)
+        weights = weigh(scores, bias, block.scale, block.softcap)
 
         attended = weights[..., recent] @ generated[1]
         if forked:
