@@ -20,13 +20,17 @@ FUSED = {"cpu": False, "cuda": True}  # whether torch's fused attention beats pl
 Weigh = Callable[[Tensor, Tensor | None, float, float | None], Tensor]
 
 
-def weigh(scores: Tensor, bias: Tensor | None, scale: float, softcap: float | None) -> Tensor:
-    """Turn raw scores into attention weights."""
+def adjusted(scores: Tensor, bias: Tensor | None, scale: float, softcap: float | None) -> Tensor:
     if softcap is not None:
         scores, scale = torch.tanh(scores * (scale / softcap)), softcap
     if bias is not None:
-        return torch.add(bias, scores, alpha=scale).softmax(-1)
-    return (scores if scale == 1 else scores * scale).softmax(-1)
+        return torch.add(bias, scores, alpha=scale)
+    return scores if scale == 1 else scores * scale
+
+
+def weigh(scores: Tensor, bias: Tensor | None, scale: float, softcap: float | None) -> Tensor:
+    """Turn raw scores into attention weights."""
+    return adjusted(scores, bias, scale, softcap).softmax(-1)
 
 
 def as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from steering.families import STACKS
 from steering.model import Model, capped
-from workers.fork.attention import Weigh, weigh
+from workers.fork.attention import Weigh, adjusted, weigh
 from workers.fork.layout import block_kinds
 
 
@@ -71,8 +71,13 @@ class Kernels:
     close: Callable[[Block, Tensor, Tensor], Tensor] = Block.close
     weigh: Weigh = weigh
 
-    def fused(self) -> "Kernels":
-        return Kernels(_compiled(self.open), _compiled(self.close), _compiled(self.weigh, dynamic=True))
+    def fused(self, device: str) -> "Kernels":
+        steps = _compiled(self.open), _compiled(self.close)
+        if device == "cpu":
+            return Kernels(*steps, _compiled(self.weigh, dynamic=True))
+        # On a GPU, attention takes nearly twice as long with a compiled softmax, and so does flex attention.
+        adjust = _compiled(adjusted, dynamic=True)
+        return Kernels(*steps, lambda *arguments: adjust(*arguments).softmax(-1))
 
 
 def _compiled(step: Callable[..., Any], dynamic: bool | None = None) -> Callable[..., Any]:

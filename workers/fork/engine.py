@@ -65,7 +65,7 @@ class ForkEngine(Engine):
 
     def fuse(self) -> None:
         """Compile the kernels that batched branches use."""
-        self.kernels, self.fuse_after = EAGER.fused(), math.inf
+        self.kernels, self.fuse_after = EAGER.fused(self.budget.device), math.inf
 
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         if self.prefill_seconds > self.fuse_after:
