@@ -38,7 +38,7 @@ bench: .venv-vllm/installed
 
 # No set-up: it runs wherever torch and transformers are installed.
 bench-gpu:
-	$(PYTHON) -m pytest -q tests/workers/test_fork.py
+	$(PYTHON) -m pytest -q -k cuda tests/workers/test_fork.py tests/workers/test_edits.py tests/workers/test_families.py
 	$(PYTHON) -m benchmarks.gpu
 
 # The build backend goes in first, and builds without isolation, so that the constraints pin it too.
