@@ -154,6 +154,7 @@ def test_a_device_that_runs_out_of_memory_goes_on_with_smaller_batches(project, 
     assert_undisturbed(project, first)
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_a_sample_that_kills_workers_fails_alone(project, monkeypatch):
     def trouble(requests, begun):
         if begun == 1:

@@ -41,7 +41,8 @@ def test_a_coordinator_killed_at_random_moments_loses_and_repeats_no_answer(tmp_
     soak(tmp_path, kills=3, seed=0)
 
 
-@pytest.mark.parametrize("read_only", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.slow
+@pytest.mark.parametrize("read_only", [True, False])
 def test_a_notebook_may_hold_the_database_for_the_whole_run(project, first, submit, read_only):
     with writing(project.warehouse):
         pass

@@ -44,6 +44,7 @@ def test_the_whole_job_runs(project, checkpoint, ray_address):
     assert project.count("stored.analyses") == 1
 
 
+@pytest.mark.slow
 def test_judgments_by_size_and_by_kind_come_out_as_such(project, checkpoint, ray_address):
     things = {thing.name: (np.log(thing.size), thing.kind) for thing in read_things(ROUND_THINGS)}
 

@@ -73,6 +73,7 @@ def test_a_finished_job_needs_no_ray_and_no_model_and_writes_nothing(finished):
     assert stamps() == before
 
 
+@pytest.mark.slow
 def test_the_reference_engine_on_two_workers_gives_the_same_answers(first, finished, submit):
     submit(finished, "--engine", "reference", "--workers", 2)
     assert finished.sql("SELECT DISTINCT engine FROM answers") == [("reference",)]
@@ -100,6 +101,7 @@ def test_exact_search_chooses_the_same_cells_from_fewer_answers(finished, submit
     assert project.sql("SELECT DISTINCT score FROM cells WHERE NOT complete") == [(None,)]
 
 
+@pytest.mark.slow
 def test_one_more_alpha_runs_only_the_new_cells(finished, submit):
     finished.edit("job.yaml", "[1.0, 8.0]", "[1.0, 8.0, 0]")
     assert re.search(r"train +19 +9 +171 +117 +54", finished.call("plan", finished.job).stdout)
@@ -109,6 +111,7 @@ def test_one_more_alpha_runs_only_the_new_cells(finished, submit):
     assert finished.sql(distinct) == []
 
 
+@pytest.mark.slow
 def test_an_edited_image_and_prompt_rerun_only_their_samples(first, finished, submit):
     (finished.folder / "0.png").write_bytes(tiny.noise(99))
     finished.edit("questions.jsonl", "How many, #1?", "Count them!")
@@ -150,6 +153,7 @@ def test_a_narrower_job_shows_no_stale_rows_and_loses_nothing(first, finished):
     assert finished.sql(ANSWERS) == first.sql(ANSWERS)
 
 
+@pytest.mark.slow
 def test_overlapping_studies_and_twin_samples_share_answers(project, submit):
     twin = {"id": "twin", "image": "0.png", "question": "How many, #0?", "answer": 5, "split": "train"}
     project.edit("questions.jsonl", '{"id": "q1"', json.dumps(twin) + '\n{"id": "q1"')
@@ -174,6 +178,7 @@ def test_a_corrupt_image_fails_by_name_and_no_score_hides_it(first, finished, su
     assert finished.count("failures") == 0
 
 
+@pytest.mark.slow
 def test_a_long_prompt_and_logits_that_are_not_finite_fail_by_name_and_the_rest_goes_on(first, finished, submit):
     finished.edit("questions.jsonl", "How many, #2?", "Why? " * 300)
     finished.edit("job.yaml", "[1.0, 8.0]", "[1.0, 8.0, 1.0e+39]")
@@ -197,6 +202,7 @@ def test_a_text_only_model_steers_itself_from_a_built_in_concept(tmp_path, check
 
 
 @needs_namespaces
+@pytest.mark.slow
 def test_a_private_ray_stays_on_loopback_and_leaves_nothing_behind(first, project, tmp_path):
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", tmp_path / "trace"]
     isolated = [*ON_LOOPBACK, *trace]
