@@ -13,6 +13,8 @@ from steering.registry import BENCHMARKS
 from tests import servers, stand_ins, tiny
 from tests.project import Project, compile_latex
 
+pytestmark = pytest.mark.slow
+
 SECRET, LIMIT, WORKERS = "sk-not-for-the-warehouse", 3, 2
 SIZES = [
     "device=cpu",
