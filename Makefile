@@ -4,7 +4,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # These variables pin the build tools too, which pip installs in an environment apart.
 pinned = PIP_CONSTRAINT=$(1) PIP_BUILD_CONSTRAINT=$(1)
 
-.PHONY: demo test test-slow test-vllm test-oldest soak lint bench bench-gpu
+.PHONY: demo test test-slow test-vllm test-gpu test-oldest soak lint bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/orchestrator submit jobs/quickstart.yaml
@@ -38,7 +38,10 @@ lint: .venv/tools
 bench: .venv-vllm/installed
 	.venv-vllm/bin/python -m benchmarks.peers
 
-# No set-up: it runs wherever torch and transformers are installed.
+# The next two have no set-up and need no network: they use whatever $(PYTHON) can import.
+test-gpu:
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tests.on_gpu
+
 bench-gpu:
 	$(PYTHON) -m pytest -q -k cuda tests/workers/test_fork.py tests/workers/test_edits.py tests/workers/test_families.py
 	$(PYTHON) -m benchmarks.gpu

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from steering.codec import Codec
+from steering.models.preprocessor import Preprocessor
 from workers.edits import Steer
 from workers.engine import Request
 from workers.fork.cpu import PackedLinear
@@ -33,11 +33,11 @@ def matmul_rate(device: str) -> float:
     return count * 2 * rows * inner * columns / seconds
 
 
-def needed_flop(codec: Codec, request: Request, reply_tokens: Sequence[int]) -> float:
+def needed_flop(preprocessor: Preprocessor, request: Request, reply_tokens: Sequence[int]) -> float:
     """Count one vision pass and one trunk, then for each cell only the blocks and positions that it changes."""
-    prompt = codec.prompt(request.images, request.text, request.max_new_tokens)
-    text, vision, size = codec.config.text_config, codec.config.vision_config, len(prompt)
-    both_ways, depth = codec.config.model_type == "paligemma", text.num_hidden_layers
+    prompt = preprocessor.prompt(request.images, request.text, request.max_new_tokens)
+    text, vision, size = preprocessor.config.text_config, preprocessor.config.vision_config, len(prompt)
+    both_ways, depth = preprocessor.config.model_type == "paligemma", text.num_hidden_layers
     queries, keys = text.num_attention_heads * text.head_dim, text.num_key_value_heads * text.head_dim
     block = 2 * text.hidden_size * (2 * queries + 2 * keys + 3 * text.intermediate_size)
     head = 2 * text.hidden_size * text.vocab_size

@@ -16,7 +16,7 @@ from unittest.mock import patch
 from benchmarks.arithmetic import matmul_rate
 from benchmarks.hooks import BatchedHooks
 from benchmarks.workloads import setup
-from steering.model import Model
+from steering.models.model import Model
 from workers.engine import Engine, Request
 from workers.fork.engine import ForkEngine
 from workers.fork.prefill import EAGER
@@ -86,7 +86,7 @@ def vllm(model: str) -> Contender:
         start = time.perf_counter()
         outputs = iter(engine.generate(calls))
         seconds = time.perf_counter() - start
-        return seconds, [[engine.codec.text(next(outputs).token_ids) for _ in r.edits] for r in requests]
+        return seconds, [[engine.preprocessor.text(next(outputs).token_ids) for _ in r.edits] for r in requests]
 
     return run
 

@@ -18,10 +18,10 @@ import transformers as hf
 from benchmarks.arithmetic import clock, matmul_rate, needed_flop
 from benchmarks.hooks import BatchedHooks
 from benchmarks.workloads import grid
-from steering.codec import Codec, Prompt
-from steering.model import Model
+from steering.models.model import Model, stack_of
+from steering.models.preprocessor import Preprocessor, Prompt
+from steering.models.targets import Tokens
 from steering.registry import FAMILIES
-from steering.targets import Tokens
 from workers.engine import Engine, Reply, Request
 from workers.fork.engine import ForkEngine
 from workers.reference import ReferenceEngine
@@ -45,12 +45,10 @@ def paligemma2_3b(shrunk: bool) -> Any:
     text = SHRUNK_TEXT if shrunk else dict(zip(SIZES, (2304, 26, 8, 4, 256, 9216), strict=True))
     vision = (SHRUNK_VISION | {"image_size": 56}) if shrunk else (SIGLIP | {"image_size": 448})
     return hf.PaliGemmaConfig(
-        text_config=text
-        | {"model_type": "gemma2", "vocab_size": 257216, "query_pre_attn_scalar": 256, "tie_word_embeddings": False},
+        text_config=text | {"model_type": "gemma2", "vocab_size": 257216, "query_pre_attn_scalar": 256},
         vision_config=vision | {"patch_size": 14, "vision_use_head": False},
         projection_dim=text["hidden_size"],
         image_token_index=257152,
-        tie_word_embeddings=False,  # Or a random model only repeats its last token.
     )
 
 
@@ -69,13 +67,17 @@ SHAPES = {"paligemma2-3b": paligemma2_3b, "idefics3-8b": idefics3_8b}
 
 
 @dataclass
-class RandomCodec(Codec):
+class RandomPreprocessor(Preprocessor):
     """Makes up pixels and token ids of the right shapes, seeded by the request's text. No two are as long."""
+
+    def __post_init__(self) -> None:
+        """There is no tokenizer to prepare."""
 
     def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
         rng, vision = np.random.default_rng(int(text)), self.config.vision_config
         image, patches = self.config.image_token_id, (vision.image_size // vision.patch_size) ** 2
-        if paligemma := self.config.model_type == "paligemma":
+        paligemma = self.config.model_type == "paligemma"
+        if paligemma:
             tiles, before = [1], [image] * patches
         else:
             tiles, before = [1, TILES], [10, 11, *[12, 13, *[image] * (patches // 4)] * TILES]
@@ -90,13 +92,21 @@ class RandomCodec(Codec):
         return " ".join(map(str, token_ids))
 
 
-def build(config: Any, dtype: torch.dtype, device: str) -> Model:
+def random_network(config: Any, dtype: torch.dtype, device: str) -> Any:
     gc.collect()
     torch.cuda.empty_cache()
     torch.manual_seed(0)
     with torch.device(device):
         network = hf.AutoModelForImageTextToText.from_config(copy.deepcopy(config), dtype=dtype)
-    return Model(network, RandomCodec(FAMILIES.load(config.model_type), None, network.config, [1]))
+    stack = stack_of(network)
+    if network.lm_head.weight is stack.embed_tokens.weight:
+        torch.nn.init.normal_(stack.norm.weight, -1, 1)  # With mixed signs, or it would only repeat its last token.
+    return network
+
+
+def build(config: Any, dtype: torch.dtype, device: str) -> Model:
+    network = random_network(config, dtype, device)
+    return Model(network, RandomPreprocessor(FAMILIES.load(config.model_type), None, network.config, [1]))
 
 
 def timed(engine: Engine | BatchedHooks, requests: Sequence[Request], device: str) -> tuple[float, list[Reply]]:
@@ -120,7 +130,7 @@ def measure(name: str, device: str, shrunk: bool) -> None:
         engine.fuse()
     fork, replies = timed(engine, requests, device)  # The baseline takes time, and is not counted as an answer.
     changed = sum(reply.text != replies[0].text for reply in replies) / len(steers)
-    flop = needed_flop(engine.model.codec, requests[-1], [REPLY_TOKENS] * len(steers))
+    flop = needed_flop(engine.model.preprocessor, requests[-1], [REPLY_TOKENS] * len(steers))
     del engine, peer
     rate = matmul_rate(device)
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steering.codec import Prompt
-from steering.model import Model
+from steering.models.model import Model
+from steering.models.preprocessor import Prompt
 from workers.edits import Steer
 from workers.engine import Reply, Request
 from workers.fork.layout import record
@@ -22,7 +22,7 @@ class BatchedHooks:
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         answers = []
         for request in requests:
-            prompt = self.model.codec.prompt(request.images, request.text, request.max_new_tokens)
+            prompt = self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens)
             embeddings = record(self.model, prompt, 0).embeddings[None]
             # Cells of like strength say about as much, so few batches wait for a rambler.
             steers = sorted((e for e in request.edits if isinstance(e, Steer)), key=lambda steer: steer.alpha)
@@ -55,4 +55,4 @@ class BatchedHooks:
 
                 hooks.enter_context(model.stack.layers[layer].register_forward_hook(add))
             sequences = model.network.generate(**batch, max_new_tokens=limit)
-        return [Reply(model.codec.text(tokens)) for tokens in sequences[:, len(prompt) :].tolist()]
+        return [Reply(model.preprocessor.text(tokens)) for tokens in sequences[:, len(prompt) :].tolist()]

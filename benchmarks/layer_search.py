@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from benchmarks.workloads import BACKBONE, setup
-from orchestrator.cells import Borrowing
+from orchestrator.studies.cells import Borrowing
 from orchestrator.studies.similarity import Study
 from steering.similarity.items import DIMENSIONS, ROUND_THINGS, read_things
 from steering.similarity.triplets import Demonstrated, Triplets

@@ -11,8 +11,8 @@ from benchmarks import contenders
 from benchmarks.arithmetic import needed_flop
 from benchmarks.contenders import CORES, Team
 from benchmarks.workloads import WORKLOADS, Workload, setup
-from steering.codec import Codec
 from steering.datasets import Settings, file
+from steering.models.preprocessor import Preprocessor
 from workers.engine import Request
 
 PEERS = {
@@ -57,11 +57,11 @@ def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
 
 def _flop_per_answer(work: Workload, requests: Sequence[Request], replies: list[list[str | None]]) -> list[float]:
     model = setup("fork", work.model)
-    codec = Codec.load(model.checkpoint, model.processor)
+    preprocessor = Preprocessor.load(model.checkpoint, model.processor)
     flop = []
     for request, texts in zip(requests, replies, strict=True):
-        lengths = [min(len(codec.tokenizer.tokenize(f" {text}")) + 1, request.max_new_tokens) for text in texts]
-        flop.append(needed_flop(codec, request, lengths) / len(texts))
+        lengths = [min(len(preprocessor.tokenizer.tokenize(f" {text}")) + 1, request.max_new_tokens) for text in texts]
+        flop.append(needed_flop(preprocessor, request, lengths) / len(texts))
     return flop
 
 

@@ -22,7 +22,7 @@ def replies(engine: Engine, requests: Sequence[Request]) -> list[str | None]:
 def reference_replies(engine: ReferenceEngine, request: Request) -> list[str | None]:
     """The vision tower's output is the same for every cell, so to save minutes it is computed once."""
     model = engine.model
-    inputs = model.to_device(model.codec.prompt(request.images, request.text, request.max_new_tokens).inputs)
+    inputs = model.to_device(model.preprocessor.prompt(request.images, request.text, request.max_new_tokens).inputs)
     seen = model.network.model.get_image_features(inputs["pixel_values"], inputs["pixel_attention_mask"])
     with patch.object(model.network.model, "get_image_features", autospec=True, return_value=seen):
         return replies(engine, [request])

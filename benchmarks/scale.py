@@ -12,13 +12,14 @@ from pathlib import Path
 
 import numpy as np
 from rich.console import Console
+from safetensors.numpy import save_file
 
-from orchestrator.cluster import Cluster
-from orchestrator.coordinator import run_job
-from orchestrator.plan import Options
-from orchestrator.progress import Display
-from steering.methods import Floats
-from steering.vectors import Recipe
+from orchestrator.cluster.nodes import Cluster
+from orchestrator.run.progress import Display
+from orchestrator.run.submission import run_job
+from orchestrator.studies.plan import Options
+from steering.vectors.methods import Floats
+from steering.vectors.recipe import Recipe
 from workers.engine import Reply, Request, Setup
 from workers.worker import Result, Worker, tabulate
 
@@ -38,7 +39,7 @@ class InstantWorker(Worker):
 def write_job(folder: Path, answers: int) -> Path:
     (folder / "model").mkdir()
     (folder / "model/config.json").write_text('{"model_type": "gemma2"}')
-    (folder / "model/model.safetensors").touch()
+    save_file({"weight": np.zeros(1, np.float32)}, folder / "model/model.safetensors")
     train = -(-answers // (DATASETS * CELLS))
     for name in range(DATASETS):
         rows = (f"Question {n} of set {name}?,{n % 5},{'train' if n < train else 'test'}\n" for n in range(train + 150))
@@ -71,8 +72,9 @@ def main() -> None:
         with Cluster(None, None, display.say, patience=60) as cluster:
             cluster.worker_class = InstantWorker
             start = time.perf_counter()
-            coordinator = run_job(job, Options(), folder / "results", cluster, display)
-            seconds, stored = time.perf_counter() - start, coordinator.tally.answered
+            outcome = run_job(job, Options(), folder / "results", cluster, display)
+            seconds = time.perf_counter() - start
+        stored = outcome.tally.answered
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         size = (folder / "results/warehouse.duckdb").stat().st_size / 2**20
         print(f"{stored:,} answers | {stored / seconds:,.0f}/s, start-up included | {peak:.2f} GB | file {size:.0f} MB")

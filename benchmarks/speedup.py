@@ -12,12 +12,12 @@ from rich.console import Console
 
 from benchmarks.nodes import extra_node
 from benchmarks.scale import InstantWorker, write_job
-from orchestrator.cluster import Cluster
-from orchestrator.coordinator import run_job
-from orchestrator.plan import Options
-from orchestrator.progress import Display
-from steering.methods import Floats
-from steering.vectors import Recipe
+from orchestrator.cluster.nodes import Cluster
+from orchestrator.run.progress import Display
+from orchestrator.run.submission import run_job
+from orchestrator.studies.plan import Options
+from steering.vectors.methods import Floats
+from steering.vectors.recipe import Recipe
 from workers.engine import Request, Setup
 from workers.worker import Result
 
@@ -26,7 +26,8 @@ SECONDS_PER_ANSWER, SLOWER, NODES = 0.004, 5, 4  # about a GPU's pace on a 3B mo
 
 def timed_worker(folder: Path, workers: int) -> type:
     class TimedWorker(InstantWorker):
-        def __init__(self, environment: dict[str, str]) -> None:
+        def __init__(self, environment: dict[str, str], device: str) -> None:
+            super().__init__(environment, device)
             with FileLock(folder / "roll.lock"), (folder / "roll").open("ab") as roll:
                 self.pace = SECONDS_PER_ANSWER * (1 if roll.tell() else SLOWER)
                 roll.write(b".")
@@ -40,7 +41,8 @@ def timed_worker(folder: Path, workers: int) -> type:
             return super().extract(recipes, device)
 
         def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
-            time.sleep(seconds := self.pace * sum(len(request.edits) for request in requests))
+            seconds = self.pace * sum(len(request.edits) for request in requests)
+            time.sleep(seconds)
             (folder / "ended").touch()
             return Result(super().answer(setup, requests).replies, seconds)
 

@@ -16,7 +16,7 @@ def main() -> None:
         start = time.perf_counter()
         engine.answer([replace(request, edits=grid(directions(BACKBONE), targets=[target]))])
         seconds[target] = time.perf_counter() - start
-    tokens = len(engine.model.codec.prompt(request.images, request.text, request.max_new_tokens))
+    tokens = len(engine.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens))
     print(
         f"96 cells on {tokens} prompt tokens | question {seconds['question']:.2f} s | both {seconds['both']:.2f} s | "
         f"{seconds['both'] / seconds['question']:.1f}x"

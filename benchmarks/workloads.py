@@ -6,14 +6,13 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from steering.checkpoint import pin
 from steering.concepts import BUILT_IN, read_concept
 from steering.datasets import Item, Settings, scenes
-from steering.extraction import extract
 from steering.identity import key
-from steering.methods import Floats
-from steering.model import Model
-from steering.vectors import Backbone, Recipe
+from steering.models.checkpoint import pin
+from steering.vectors.extraction import Extractor
+from steering.vectors.methods import Floats
+from steering.vectors.recipe import Backbone, Recipe
 from workers.edits import Steer
 from workers.engine import Request, Setup
 
@@ -28,7 +27,8 @@ ONE_TILE = {"do_image_splitting": False}
 def directions(backbone: str) -> Floats:
     checkpoint = pin(backbone, Path())
     recipe = Recipe(Backbone(checkpoint, "float32"), read_concept(BUILT_IN["spatial_relationship"]), "mean_shift", 0)
-    return extract(Model.load(checkpoint, "float32", "cpu", {}), [recipe])[0]
+    vector: Floats = Extractor.load(recipe.backbone, "cpu").derive(recipe)
+    return vector
 
 
 def grid(vectors: Floats, layers: Sequence[int] = LAYERS, targets: Sequence[str] = TARGETS) -> list[Steer]:

@@ -4,7 +4,7 @@ name: full_paper
 device: cuda
 parse: strict
 test: bootstrap  # as the paper's stars seem to be. The report also marks what survives the exact test and Holm.
-judge: {model: o3-mini-2025-01-31}
+judge: {model: gpt-6.1-sol}  # The paper's o3-mini has been shut down.
 
 models: [paligemma2-3b, paligemma2-10b, idefics3-8b]
 

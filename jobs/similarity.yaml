@@ -10,5 +10,6 @@ studies:
     kind: similarity
     selection: 200
     evaluation: 2400
+    open_triplet: asked  # as in the paper: a vector's prompt ends in the triplet that it then steers
     shots: [1, 2, 4, 8, 14]
     # humans: rt_rotated_2D_embeddings_and_metadata.csv

@@ -1,4 +1,4 @@
-"""Submit a job from Python."""
+"""Submit a job, or score a reply, from Python."""
 
 import signal
 import subprocess
@@ -6,12 +6,19 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.job import JobFile
-from warehouse.folder import literal
+from orchestrator.job.file import JobFile
+from orchestrator.job.schema import Parse
+from steering.datasets import mapping
+from steering.datasets.rows import make_row
+from steering.datasets.samples import Task
+from steering.errors import InputError, unknown
+from steering.plugins import Plugin, is_plugin
+from warehouse.database import literal
 
 RESULTS = "FROM results WHERE job = {} ORDER BY study, model, dataset, concept, method, target"
 
@@ -44,14 +51,38 @@ def submit(
     options += [*(f"--only={study}" for study in only), *(f"--set={change}" for change in changes)]
     _run("submit", *options, "--", str(job))
     # Not in this process either: DuckDB would refuse a file that the notebook has open.
-    query = RESULTS.format(literal(JobFile.read(Path(job), changes).run_name(limit)))
+    name = JobFile.read(Path(job), changes).run_name(limit)
     with tempfile.TemporaryDirectory() as folder:
-        _run("export", f"--warehouse={warehouse}", query, file := f"{folder}/results.parquet")
+        file = f"{folder}/results.parquet"
+        _run("export", f"--warehouse={warehouse}", RESULTS.format(literal(name)), file)
         return pq.read_table(file)
 
 
+def score(
+    metric: str, reply: str, gold: object, choices: Sequence[object] = (), parse: str = "lenient"
+) -> tuple[str, float]:
+    """Return a reply's outcome, `ok` or `unparsed`, and its score, as a job would store them.
+
+    `gold` is one answer, or a list for the metrics that take several. Bad arguments raise ValueError.
+    """
+    if parse not in get_args(Parse):
+        raise ValueError(unknown("parse", parse, get_args(Parse)))
+    if metric == "cider":
+        raise ValueError("cider weighs words by all the references of a split, so one reply has no score of its own")
+    answer = list(gold) if isinstance(gold, tuple) else gold
+    row = make_row("score", {"question": "?", "answer": answer, "choices": list(choices) or None}.items())
+    try:
+        plugin = Plugin.find(metric, Path()) if is_plugin(metric) else None
+        items = mapping.items([row], Path(), {}, seed=0)
+        [sample] = Task(metric, strict=parse == "strict", plugin=plugin).pose(items)
+    except InputError as error:
+        raise ValueError(str(error).removeprefix("score: ")) from None
+    return sample.rubric.grade(reply.strip())
+
+
 def _run(*words: str) -> None:
-    command, said = [sys.executable, "-P", "-m", "orchestrator", *words], []
+    command = [sys.executable, "-P", "-m", "orchestrator", *words]
+    said = []
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         try:
             for line in run.stderr or ():

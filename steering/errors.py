@@ -20,7 +20,8 @@ class SampleError(Exception):
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not a known `what`, and offer the nearest that is."""
     names = sorted(known)
-    if nearest := get_close_matches(name, names, n=1):
+    nearest = get_close_matches(name, names, n=1)
+    if nearest:
         return f"unknown {what} '{name}'; did you mean '{nearest[0]}'?"
     return f"unknown {what} '{name}'; expected one of: {', '.join(names) or '(none)'}"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from steering.cache import remembered
+from steering.datasets.rows import path_from
 from steering.errors import AccessError
 
 # Or the hub's client calls home even when every file is cached. It reads this when it is imported.
@@ -23,15 +24,18 @@ def reaching(repo: str, otherwise: str) -> Iterator[None]:
         yield
     except errors.GatedRepoError as error:
         raise AccessError(f"{repo} is gated: accept its terms on huggingface.co, then set HF_TOKEN") from error
-    except (OSError, errors.HTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
-        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        reason = (
-            f"HTTP {response.status_code}"
-            if response
-            else str(error.__cause__ or error).strip().partition("\n")[0].partition(". ")[0]
-        )
+    # hf_xet, which moves large files, raises a plain RuntimeError for a failed transfer and for a full disk.
+    except (OSError, RuntimeError, errors.HTTPError, errors.EntryNotFoundError, errors.HFValidationError) as error:
         advice = f"check its name, the network and HF_TOKEN, or {otherwise}"
-        raise AccessError(f"the hub will not serve '{repo}' ({reason}): {advice}") from error
+        raise AccessError(f"the hub will not serve '{repo}' ({_reason(error)}): {advice}") from error
+
+
+def _reason(error: Exception) -> str:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if response:
+        return f"HTTP {response.status_code}"
+    first_line = str(error.__cause__ or error).strip().partition("\n")[0]
+    return first_line.partition(". ")[0]
 
 
 @dataclass(frozen=True)
@@ -50,18 +54,40 @@ def list_repo(repo: str, kind: str, revision: str | None = None) -> Repo:
         info: Any = HfApi().repo_info(repo, repo_type=kind, revision=revision, files_metadata=True)
         return info.sha, {file.rfilename: file.size for file in info.siblings or []}
 
-    return Repo(repo, *remembered(("listing", repo, kind, revision), ask))
+    commit, sizes = remembered(("listing", repo, kind, revision), ask)
+    return Repo(repo, commit, sizes)
 
 
-def is_cached(model: str, commit: str, file: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
+@dataclass(frozen=True)
+class HubFiles:
+    """Some large files of a model repository, at one commit."""
 
-    return bool(commit) and isinstance(try_to_load_from_cache(model, file, revision=commit), str)
+    repo: str
+    commit: str  # empty if the hub could not be asked
+    names: tuple[str, ...]
+
+    def uncached(self) -> list[str]:
+        """List those that this machine lacks."""
+        from huggingface_hub import try_to_load_from_cache
+
+        if not self.commit:
+            return list(self.names)
+        cached = {name: try_to_load_from_cache(self.repo, name, revision=self.commit) for name in self.names}
+        return [name for name, path in cached.items() if not isinstance(path, str)]
+
+    def download(self, name: str, progress_bar: Any = None) -> Path:
+        """Return one of the files, from the cache if it is there. `progress_bar` is a class like tqdm."""
+        from huggingface_hub import hf_hub_download
+
+        with reaching(self.repo, "set its 'path' to a folder with its files"):
+            return Path(hf_hub_download(self.repo, name, revision=self.commit, tqdm_class=progress_bar))
 
 
 def local_folder(name: str, relative_to: Path) -> Path | None:
     """Return the folder that `name` means, or None if it is a hub id."""
-    folder = (relative_to / Path(name).expanduser()).resolve()
-    if not folder.is_dir() and name.startswith(("/", ".", "~")):
+    folder = path_from(relative_to, name).resolve()
+    if folder.is_dir():
+        return folder
+    if name.startswith(("/", ".", "~")):
         raise AccessError(f"there is no folder {folder}")
-    return folder if folder.is_dir() else None
+    return None

@@ -24,39 +24,39 @@ class Registry:
 FAMILIES = Registry(
     "model type",
     {
-        "idefics3": "steering.families.idefics3:FAMILY",
-        "smolvlm": "steering.families.idefics3:SECOND",
-        "paligemma": "steering.families.paligemma:FAMILY",
-        "gemma3": "steering.families.chat:GEMMA3",
-        "llava": "steering.families.chat:LLAVA",
-        "qwen2_5_vl": "steering.families.chat:QWEN",
-        "qwen3_vl": "steering.families.chat:QWEN",
-        "llama": "steering.families.causal:FAMILY",
-        "gemma2": "steering.families.causal:FAMILY",
-        "qwen3": "steering.families.causal:FAMILY",
-        "other text": "steering.families.causal:OTHER",
-        "other image-text": "steering.families.chat:OTHER",
+        "idefics3": "steering.models.families.idefics3:FAMILY",
+        "smolvlm": "steering.models.families.idefics3:SECOND",
+        "paligemma": "steering.models.families.paligemma:FAMILY",
+        "gemma3": "steering.models.families.chat:GEMMA3",
+        "llava": "steering.models.families.chat:LLAVA",
+        "qwen2_5_vl": "steering.models.families.chat:QWEN",
+        "qwen3_vl": "steering.models.families.chat:QWEN",
+        "llama": "steering.models.families.causal:FAMILY",
+        "gemma2": "steering.models.families.causal:FAMILY",
+        "qwen3": "steering.models.families.causal:FAMILY",
+        "other text": "steering.models.families.causal:OTHER",
+        "other image-text": "steering.models.families.chat:OTHER",
     },
 )
 TARGETS = Registry(
     "target",
     {
-        "text": "steering.targets:text",
-        "image": "steering.targets:image",
-        "both": "steering.targets:both",
-        "question": "steering.targets:question",
-        "last": "steering.targets:last",
+        "text": "steering.models.targets:text",
+        "image": "steering.models.targets:image",
+        "both": "steering.models.targets:both",
+        "question": "steering.models.targets:question",
+        "last": "steering.models.targets:last",
     },
 )
 METHODS = Registry(
     "method",
     {
-        "mean_shift": "steering.methods.mean_shift:direction",
-        "probe": "steering.methods.probe:direction",
+        "mean_shift": "steering.vectors.methods.mean_shift:direction",
+        "probe": "steering.vectors.methods.probe:direction",
     },
 )
 SAE_FORMATS = Registry(
-    "SAE format", {name: f"steering.saes.{name}:FORMAT" for name in ("gemmascope", "llamascope", "saelens")}
+    "SAE format", {name: f"steering.vectors.saes.{name}:FORMAT" for name in ("gemmascope", "llamascope", "saelens")}
 )
 BENCHMARKS = """cv_count cv_relation cv_depth cv_distance whatsup_a whatsup_b blink_localization clevr super_clevr
     vqav2 coco_captions docvqa_layout docvqa_number chartqa vtabfact""".split()  # noqa: SIM905

@@ -1,10 +1,11 @@
 import os
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from steering.checkpoint import pin
+from steering.models.checkpoint import pin
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +25,12 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ray_address():
     """One private Ray, which the whole run shares."""
-    from orchestrator.connection import private_ray
+    from orchestrator.cluster.connection import private_ray
 
-    with private_ray():
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+            stack.enter_context(private_ray())
         import ray
 
         yield ray.get_runtime_context().gcs_address
@@ -39,6 +43,13 @@ def benchmarks(tmp_path_factory):
 
     stand_ins.write_datasets(folder := tmp_path_factory.mktemp("hub") / "datasets")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def hidden_gpus(request, monkeypatch):
+    """Jobs run on the CPU on every machine. Only the tests that take a `device` use a GPU."""
+    if "device" not in request.fixturenames:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(autouse=True)

@@ -55,6 +55,8 @@ needs_namespaces = pytest.mark.skipif(
 
 
 class Project:
+    program = (COMMAND,)
+
     def __init__(self, folder, model, backbone):
         self.folder, self.warehouse, self.job = folder, folder / "results", folder / "job.yaml"
         self.job.write_text(JOB.format(model=model, backbone=backbone))
@@ -80,7 +82,9 @@ class Project:
 
     def run(self, *words, before=(), code=0, **options):
         """Run a command as a user would."""
-        done = subprocess.run([*before, COMMAND, *self.arguments(*words)], capture_output=True, text=True, **options)
+        done = subprocess.run(
+            [*before, *self.program, *self.arguments(*words)], capture_output=True, text=True, **options
+        )
         assert done.returncode == code, done.stderr
         return done
 

@@ -15,6 +15,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def respond(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.headers["Method"] = self.command
         status, data, headers = self.server.answer(unquote(urlsplit(self.path).path), self.headers, body)
         if not isinstance(data, bytes):
             data, headers = json.dumps(data).encode(), {"Content-Type": "application/json", **headers}
@@ -105,10 +106,21 @@ class Neuronpedia(Server):
 
 
 class Llm(Server):
+    """`models` gives the shutdown date of each model that it has. If it is None, every model is there for good."""
+
+    models = None
+
+    def describe(self, model):
+        if self.models is not None and model not in self.models:
+            return 404, {"error": {"message": f"The model '{model}' does not exist", "code": "model_not_found"}}, {}
+        return 200, {"id": model, "object": "model", "shutdown_date": (self.models or {}).get(model)}, {}
+
     def reply(self, prompt):
         return "**Yes.** It does." if "description: fitting" in prompt else "NO, it does not."
 
     def route(self, path, headers, body):
+        if path.startswith("/models/"):
+            return self.describe(path.removeprefix("/models/"))
         assert path == "/chat/completions"
         message = {"role": "assistant", "content": self.reply(json.loads(body)["messages"][0]["content"])}
         return 200, {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}, {}

@@ -3,12 +3,11 @@
 from functools import cache
 from pathlib import Path
 
-from steering.checkpoint import pin
 from steering.concepts import BUILT_IN, read_concept
 from steering.datasets import Settings, scenes
-from steering.extraction import extract
-from steering.model import Model
-from steering.vectors import Backbone, Recipe
+from steering.models.checkpoint import pin
+from steering.vectors.extraction import Extractor
+from steering.vectors.recipe import Backbone, Recipe
 from workers.edits import Steer
 from workers.engine import Request
 
@@ -21,7 +20,7 @@ ONE_TILE = {"do_image_splitting": False}
 def directions():
     backbone = Backbone(pin(LM, Path()), "float32")
     recipe = Recipe(backbone, read_concept(BUILT_IN["spatial_relationship"]), "mean_shift", 0)
-    return extract(Model.load(backbone.checkpoint, "float32", "cpu", {}), [recipe])[0]
+    return Extractor.load(backbone, "cpu").derive(recipe)
 
 
 def steers(points, targets):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.hooks import BatchedHooks
-from steering.model import Model
+from steering.models.model import Model
 from tests.workers.grid import requests, texts
 from workers.reference import ReferenceEngine
 
@@ -28,3 +28,13 @@ def test_batched_hooks_give_the_reference_s_replies(checkpoint, family):
 @pytest.mark.slow
 def test_the_gpu_benchmark_runs_on_shrunken_models():
     assert run("benchmarks.gpu", "--shrunk").count("13 of 13 replies equal") == 2
+
+
+@pytest.mark.slow
+def test_the_gpu_test_passes_on_shrunken_models_and_a_made_up_gpu():
+    assert "replies equal the reference's" in run("tests.on_gpu", "--shrunk")
+
+
+@pytest.mark.slow
+def test_the_simulation_takes_the_whole_paper_through_the_scheduler():
+    assert run("benchmarks.scheduling", "--gpus", "8", "--limit", "2").startswith("8 GPU(s) | all in")

@@ -13,7 +13,7 @@ import typer
 from ruamel.yaml import YAML
 
 from orchestrator.cli import app
-from orchestrator.completion import job_schema
+from orchestrator.cli.json_schema import job_schema
 from tests.project import COMMAND
 
 ROOT = Path(__file__).parents[1]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from steering.checkpoint import pin
 from steering.datasets import Settings, scenes
+from steering.models.checkpoint import pin
 from tests import smol
 from tests.project import COMMAND, Project
 from tests.smol import LM, ONE_TILE, TARGETS, VLM

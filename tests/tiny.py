@@ -9,7 +9,8 @@ import transformers as hf
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from steering.processors import for_stills
+from steering.models.model import stack_of
+from steering.models.processors import for_stills
 
 FAMILIES = ["idefics3", "paligemma", "llama", "gemma2"]  # the papers', on which everything is tried
 MORE_SEEING = ["gemma3", "llava", "qwen2_5_vl", "qwen3_vl"]
@@ -124,11 +125,19 @@ def parts(family, width):
             vision_config={**VISION, "image_size": 32, "patch_size": 8, "vision_use_head": False},
             image_token_index=processor.image_token_id,
             projection_dim=width,
-            tie_word_embeddings=False,
         )
         return processor, hf.PaliGemmaForConditionalGeneration(config)
     tokens = tokenizer()
     return tokens, hf.AutoModelForCausalLM.from_config(text_config(family, tokens, width))
+
+
+@torch.no_grad()
+def tie_embeddings(network):
+    """As in real Gemma models. The final norm's signs are mixed, or each token would only predict itself."""
+    stack = stack_of(network)
+    stack.norm.weight.normal_(-1, 1)
+    network.config.tie_word_embeddings = stack.config.tie_word_embeddings = True
+    network.lm_head.weight = stack.embed_tokens.weight
 
 
 @torch.no_grad()
@@ -143,10 +152,12 @@ def save(family, folder, width=WIDTH, tied=False, seed=1):
     tokens = getattr(processor, "tokenizer", processor)
     ends = tokens.convert_tokens_to_ids(["<eos>", ".", "!", "?"])
     spoken = tokens.convert_tokens_to_ids(list("ABCDabcdefgh0123456789")) + ends
-    network.lm_head.weight[~np.isin(np.arange(len(tokens)), spoken)] = 0
-    if tied:  # as in real Gemma models. The norm's signs are mixed, or each token would only predict itself.
-        network.model.norm.weight.normal_(-1, 1)
-        network.config.tie_word_embeddings, network.lm_head.weight = True, network.model.embed_tokens.weight
+    unspoken = ~np.isin(np.arange(len(tokens)), spoken)
+    if tied or family == "paligemma":
+        tie_embeddings(network)
+        network.lm_head.weight[unspoken] *= 0.3
+    else:
+        network.lm_head.weight[unspoken] = 0
     network.generation_config = hf.GenerationConfig(eos_token_id=ends, do_sample=True, repetition_penalty=1.5)
     network.save_pretrained(folder)
     processor.save_pretrained(folder)

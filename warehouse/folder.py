@@ -1,19 +1,11 @@
-"""A warehouse on disk: where its files are, what they hold, and how one is put in place."""
+"""A warehouse on disk: where its files are, who holds them, and how one is put in place."""
 
-import glob
+import fcntl
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import duckdb
-
-FORMAT = 2
-TABLES = {file.stem: file for file in sorted((Path(__file__).parent / "stored").glob("*.sql"))}
-VIEWS = sorted((Path(__file__).parent / "views").glob("*.sql"))
-BASIC_VIEWS = [view for view in VIEWS if view.name < "30"]  # all that a run itself needs
-OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
 
 
 class WarehouseError(Exception):
@@ -34,8 +26,13 @@ class Folder:
 
     @property
     def parts(self) -> Path:
-        """Committed rows that wait for the database to be free, as RELATION.TIME.parquet."""
+        """Committed rows that wait for the database to be free."""
         return self.root / "parts"
+
+    @property
+    def damaged(self) -> Path:
+        """Parts that could not be read."""
+        return self.root / "damaged"
 
     @property
     def lock(self) -> Path:
@@ -57,47 +54,26 @@ class Folder:
     def reports(self) -> Path:
         return self.root / "reports"
 
-    def waiting(self, connection: duckdb.DuckDBPyConnection) -> dict[str, list[Path]]:
-        """Return, by relation, the parts that the attached database has not ingested."""
-        ingested = {name for (name,) in connection.sql("SELECT part FROM disk.stored.ledger").fetchall()}
-        waiting: dict[str, list[Path]] = {}
-        for part in sorted(self.parts.glob("*.parquet")):
-            if part.name not in ingested and (relation := part.name.partition(".")[0]) in TABLES:
-                waiting.setdefault(relation, []).append(part)
-        return waiting
-
-    def attach(self, connection: duckdb.DuckDBPyConnection, read_only: bool, copy: Path | None = None) -> bool:
-        """Attach the database, or a copy of it, as `disk`. Return False if another process stands in the way."""
+    @property
+    def is_being_written(self) -> bool:
         try:
-            connection.execute(f"ATTACH {literal(copy or self.database)} AS disk (TYPE duckdb, READ_ONLY {read_only})")
-            [(version,)] = connection.sql("SELECT version FROM disk.stored.format").fetchall()
-        except duckdb.Error as error:
-            if "Could not set lock" in str(error):
+            with shared_lock(self.lock, wait=False):
                 return False
-            raise WarehouseError(f"{self.database} is not a steering warehouse: {error}") from error
-        if version != FORMAT:
-            advice = "upgrade it" if version > FORMAT else "use another --warehouse"
-            raise WarehouseError(f"{self.database} has format {version}, and this release reads {FORMAT}; {advice}")
-        return True
+        except BlockingIOError:
+            return True
 
 
-def connect_in_memory() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config=OFFLINE)
-    connection.execute("SET enable_progress_bar = false; CREATE SCHEMA stored")
-    return connection
-
-
-def run_files(connection: duckdb.DuckDBPyConnection, files: Iterable[Path]) -> None:
-    connection.execute("\n".join(file.read_text() for file in files))
-
-
-def literal(path: Path | str) -> str:
-    return "'" + str(path).replace("'", "''") + "'"
-
-
-def select_from(parts: Iterable[Path]) -> str:
-    files = ", ".join(literal(glob.escape(str(part))) for part in parts)
-    return f"SELECT * FROM read_parquet([{files}], hive_partitioning = false)"
+@contextmanager
+def shared_lock(path: Path, wait: bool) -> Iterator[None]:
+    """Keep the writer from taking one of its locks. Unlike filelock, this needs no right to write."""
+    try:
+        stream = path.open("rb")
+    except FileNotFoundError:
+        yield
+        return
+    with stream:
+        fcntl.flock(stream, fcntl.LOCK_SH if wait else fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield
 
 
 def commit(path: Path, data: bytes) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from warehouse.folder import VIEWS, literal
+from warehouse.database import VIEWS, literal
 
 VIEW = re.compile(r"((?:--.*\n)+)CREATE OR REPLACE VIEW (\w+) AS")  # Those in the schema `stored` are not for users.
 COLUMNS = """

@@ -9,8 +9,9 @@ from typing import Any, TextIO
 
 import duckdb
 
+from warehouse.database import literal
 from warehouse.display import Grid
-from warehouse.folder import WarehouseError, literal
+from warehouse.folder import WarehouseError
 
 TABLE_ROWS = 1000
 QUERIES = ([duckdb.StatementType.SELECT], [duckdb.StatementType.MULTI])  # A PIVOT is the second kind.

@@ -7,19 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 
 import duckdb
-from filelock import FileLock
 
-from warehouse.folder import (
-    BASIC_VIEWS,
-    TABLES,
-    VIEWS,
-    Folder,
-    WarehouseError,
-    connect_in_memory,
-    run_files,
-    select_from,
-)
+from warehouse import parts
+from warehouse.database import BASIC_VIEWS, FORMAT, TABLES, VIEWS, attach, connect_in_memory, run_files
+from warehouse.folder import Folder, WarehouseError, shared_lock
 from warehouse.glossary import describe
+from warehouse.migration import migrate
 
 
 def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> duckdb.DuckDBPyConnection:
@@ -28,17 +21,12 @@ def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> 
     While it is open the writer cannot ingest, so the parts that it reads stay where they are.
     A `basic` one opens sooner, and lacks the views of answers and results.
     """
-    folder, connection = Folder(Path(root).resolve()), connect_in_memory()
+    folder = Folder(Path(root).resolve())
+    connection = connect_in_memory()
     connection.execute("SET temp_directory = ?", [str(Path(tempfile.gettempdir()) / f"steering-{time.time_ns()}")])
     if folder.database.exists():
-        if not folder.attach(connection, read_only=True):
-            with FileLock(folder.ingest_lock):
-                if not folder.attach(connection, read_only=True):  # A notebook has it open for writing.
-                    folder.attach(connection, read_only=True, copy=_copy(folder.database))
-        waiting = folder.waiting(connection)
-        for relation in TABLES:
-            parts = f" UNION ALL {select_from(waiting[relation])}" if relation in waiting else ""
-            connection.execute(f"CREATE VIEW stored.{relation} AS SELECT * FROM disk.stored.{relation}{parts}")
+        _attach_in_todays_format(connection, folder)
+        _join_tables_and_parts(connection, folder)
     elif missing_ok:
         run_files(connection, TABLES.values())
     else:
@@ -49,16 +37,45 @@ def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> 
     return connection
 
 
-def _copy(database: Path) -> Path:
-    with_log = database, database.with_name(f"{database.name}.wal")
-    files = tuple((file, file.stat().st_mtime_ns) for file in with_log if file.exists())
-    return Path(_copies(files).name) / database.name
+def _attach_in_todays_format(connection: duckdb.DuckDBPyConnection, folder: Folder) -> None:
+    """Attach the database as `disk`. If it is of an older format, or is held for writing, attach a copy."""
+    if attach(connection, folder.database, read_only=True) == FORMAT:
+        return
+    connection.execute("DETACH DATABASE IF EXISTS disk")
+    with shared_lock(folder.ingest_lock, wait=True):  # It may only have been our own writer.
+        if attach(connection, folder.database, read_only=True) == FORMAT:
+            return
+        connection.execute("DETACH DATABASE IF EXISTS disk")
+        attach(connection, _upgraded_copy(folder), read_only=True)
+        attach(connection, folder.database, read_only=True, name="original")  # so that the parts stay
+
+
+def _join_tables_and_parts(connection: duckdb.DuckDBPyConnection, folder: Folder) -> None:
+    waiting = parts.find_waiting(folder, connection)
+    for relation in TABLES:  # `replies` comes before `scores`, which is checked against it.
+        rows = f"SELECT * FROM disk.stored.{relation}"
+        if relation in waiting.live:
+            rows += f" UNION ALL {parts.select_from(waiting.live[relation])}"
+        connection.execute(f"CREATE VIEW stored.{relation} AS {rows}")
+
+
+def _upgraded_copy(folder: Folder) -> Path:
+    log = folder.database.with_name(f"{folder.database.name}.wal")
+    files = tuple((file, file.stat().st_mtime_ns) for file in (folder.database, log) if file.exists())
+    older_parts = frozenset(part.name for part in parts.all_parts(folder) if part.format < FORMAT)
+    return Path(_copy(folder, files, older_parts).name) / folder.database.name
 
 
 @lru_cache(maxsize=1)
-def _copies(files: tuple[tuple[Path, int], ...]) -> tempfile.TemporaryDirectory[str]:
-    """The folder lasts until the files change, or this process ends."""
-    folder = tempfile.TemporaryDirectory(prefix="steering-")
+def _copy(
+    folder: Folder, files: tuple[tuple[Path, int], ...], older_parts: frozenset[str]
+) -> tempfile.TemporaryDirectory[str]:
+    """The copy lasts until the arguments change, or this process ends."""
+    scratch = tempfile.TemporaryDirectory(prefix="steering-")
     for file, _ in files:
-        shutil.copy(file, folder.name)
-    return folder
+        shutil.copyfile(file, Path(scratch.name) / file.name)
+    with connect_in_memory() as connection:
+        version = attach(connection, Path(scratch.name) / folder.database.name, read_only=False)
+        assert version
+        migrate(connection, folder, version)
+    return scratch

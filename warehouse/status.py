@@ -1,22 +1,10 @@
 """How far each run has come, and which samples failed."""
 
 import duckdb
-from filelock import FileLock, Timeout
 
 from warehouse.display import Grid
-from warehouse.folder import Folder
 
 RUNS_SHOWN = FAILURES_SHOWN = 20
-
-
-def is_being_written(folder: Folder) -> bool:
-    if not folder.lock.exists():
-        return False
-    try:
-        with FileLock(folder.lock, blocking=False):
-            return False
-    except Timeout:
-        return True
 
 
 def runs(connection: duckdb.DuckDBPyConnection, being_written: bool) -> Grid:
@@ -39,5 +27,22 @@ def failures(connection: duckdb.DuckDBPyConnection, job: str | None = None) -> G
         FROM failures WHERE job = coalesce(?, job) ORDER BY ALL
     """
     rows = connection.execute(query, [job]).fetchall()
-    more = f" (the first {FAILURES_SHOWN} of {len(rows):,}; the view `failures` has all)" * (len(rows) > FAILURES_SHOWN)
-    return Grid(("job", "model", "dataset", "sample", "cells", "error"), rows[:FAILURES_SHOWN], f"Failed samples{more}")
+    title = "Failed samples"
+    if len(rows) > FAILURES_SHOWN:
+        title += f" (the first {FAILURES_SHOWN} of {len(rows):,}; the view `failures` has all)"
+    return Grid(("job", "model", "dataset", "sample", "cells", "error"), rows[:FAILURES_SHOWN], title)
+
+
+def omissions(connection: duckdb.DuckDBPyConnection, job: str | None = None) -> Grid:
+    query = """
+        SELECT job, study, model, method, string_agg(DISTINCT reason, '; ' ORDER BY reason)
+        FROM (
+            SELECT job, study, model, method, reason FROM omissions
+            UNION
+            SELECT job, study, model, method, reason FROM entries WHERE reason IS NOT NULL
+        )
+        WHERE job = coalesce(?, job) GROUP BY ALL ORDER BY ALL
+    """
+    has_any = connection.sql("FROM omissions LIMIT 1").fetchall()  # `entries` is slow.
+    rows = connection.execute(query, [job]).fetchall() if has_any else []
+    return Grid(("job", "study", "model", "method", "reason"), rows, "Missing results", name="missing")

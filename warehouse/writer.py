@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from warehouse import reader
-from warehouse.folder import (
-    FORMAT,
-    TABLES,
-    VIEWS,
-    Folder,
-    StorageError,
-    WarehouseError,
-    commit,
-    connect_in_memory,
-    literal,
-    run_files,
-    select_from,
-)
+from warehouse import parts, reader
+from warehouse.database import FORMAT, TABLES, VIEWS, attach, connect_in_memory, literal, run_files
+from warehouse.folder import Folder, StorageError, WarehouseError, commit
 from warehouse.glossary import describe
+from warehouse.migration import migrate
+from warehouse.parts import Part
 
 MEMORY_LIMIT = "700MB"  # Beyond this DuckDB spills to disk.
 DISK_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
+MOST_PARTS = 16  # of one relation, before some are merged
+# Rows are committed before any that refer to them: a score after its reply, and a manifest after its cells.
+COMMITTED_LAST = ("scores", "manifests", "analyses")
+
+
+def now() -> datetime:
+    """The time as the warehouse stores it."""
+    return datetime.now(UTC).replace(tzinfo=None)
 
 
 class Writer:
@@ -36,6 +36,7 @@ class Writer:
         self.folder = folder
         self.buffer: dict[str, list[pa.Table]] = {}
         self.reader: duckdb.DuckDBPyConnection | None = None  # kept until it is out of date
+        self.last_number = max((part.last for part in parts.all_parts(folder)), default=0)
         with connect_in_memory() as empty:
             run_files(empty, TABLES.values())
             self.schemas = {name: empty.table(f"stored.{name}").to_arrow_table().schema for name in TABLES}
@@ -50,60 +51,100 @@ class Writer:
         self.buffer.setdefault(relation, []).append(rows)
 
     def flush(self) -> None:
-        """Commit what was added, each relation in the order in which it was first added to."""
-        for relation in list(self.buffer):
-            if rows := pa.concat_tables(self.buffer[relation]):
-                self._forget()
-                sink = pa.BufferOutputStream()
-                pq.write_table(rows, sink)
-                commit(self.folder.parts / f"{relation}.{time.time_ns()}.parquet", sink.getvalue())
+        """Commit what was added."""
+        for relation in sorted(self.buffer, key=lambda relation: relation in COMMITTED_LAST):
+            rows = pa.concat_tables(self.buffer[relation])
+            if rows:
+                number = self._next_number()
+                self._commit(Part.new(self.folder, relation, number, number), rows.to_reader())
             del self.buffer[relation]
+
+    def _next_number(self) -> int:
+        """The time, unless the clock has gone back."""
+        self.last_number = max(time.time_ns(), self.last_number + 1)
+        return self.last_number
+
+    def _commit(self, part: Part, rows: pa.RecordBatchReader) -> None:
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(sink, rows.schema) as parquet:
+            for batch in rows:
+                parquet.write_batch(batch)
+        self._close_reader()
+        commit(part.path, sink.getvalue())
 
     def read(self) -> duckdb.DuckDBPyConnection:
         """Return a cursor that sees all that was added so far. Close it before anything more is flushed."""
         self.flush()
         if not self.reader:
-            self.reader = reader.connect(self.folder.root, basic=True).execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
+            self.reader = reader.connect(self.folder.root, basic=True)
+            self.reader.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
         return self.reader.cursor()
 
-    def _forget(self) -> None:
+    def _close_reader(self) -> None:
         if self.reader:
             self.reader.close()
         self.reader = None
 
     def ingest(self) -> bool:
-        """Move the parts into the database, unless it is held or its disk is full. Views see them either way."""
+        """Move the parts into the database. If it is held or its disk is full, merge them instead, and return False."""
         self.flush()
-        self._forget()
-        if not any(self.folder.parts.glob("*.parquet")):
+        self._close_reader()
+        parts.set_aside_damaged(self.folder)
+        if not self._has_anything_to_move():
             return True
         with suppress(*DISK_ERRORS), FileLock(self.folder.ingest_lock), connect_in_memory() as connection:
-            if self.folder.attach(connection, read_only=False):
+            connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET preserve_insertion_order = false")
+            version = attach(connection, self.folder.database, read_only=False)
+            if version:
+                migrate(connection, self.folder, version)
                 self._move_parts(connection)
                 return True
+        with suppress(*DISK_ERRORS):
+            self._merge_parts()
+        self._close_reader()
         return False
 
+    def _has_anything_to_move(self) -> bool:
+        """Opening the file for writing would change it, even with nothing to do."""
+        if any(self.folder.parts.iterdir()):
+            return True
+        with connect_in_memory() as connection:
+            return attach(connection, self.folder.database, read_only=True) not in (FORMAT, None)
+
     def _move_parts(self, connection: duckdb.DuckDBPyConnection) -> None:
-        connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET preserve_insertion_order = false")
-        waiting = self.folder.waiting(connection)
+        waiting = parts.find_waiting(self.folder, connection)
         connection.execute("USE disk; BEGIN")
-        for relation, parts in waiting.items():
-            connection.execute(f"INSERT INTO stored.{relation} {select_from(parts)}")
-            connection.execute("INSERT INTO stored.ledger SELECT unnest(?)", [[part.name for part in parts]])
-        if "manifests" in waiting:  # Each new job brings the file's views up to this release's.
+        parts.ingest(connection, waiting)
+        if "manifests" in waiting.live:  # Each new job brings the file's views up to this release's.
             run_files(connection, VIEWS)
             describe(connection)
         connection.execute("COMMIT")
         # Delete while the database is still ours, when no reader can be using a part.
-        ingested = {name for (name,) in connection.sql("SELECT part FROM stored.ledger").fetchall()}
-        for part in self.folder.parts.iterdir():
-            if part.name in ingested or part.suffix == ".tmp":
-                part.unlink()
+        ingested = parts.ingested(connection)
+        for file in self.folder.parts.iterdir():
+            if file.name in ingested or file.suffix == ".tmp":
+                file.unlink()
+
+    def _merge_parts(self) -> None:
+        """Keep the parts that a query must open few, and drop any score whose reply is lost."""
+        with self.read() as connection:
+            live = parts.find_waiting(self.folder, connection).live
+            has_stray_scores = "scores" in live and parts.has_stray_scores(connection, live["scores"])
+        for relation, waiting in live.items():
+            if relation == "scores" and has_stray_scores:
+                self._merge(waiting)
+            elif len(waiting) > MOST_PARTS:
+                self._merge(parts.worth_merging(waiting))
+
+    def _merge(self, newest: Sequence[Part]) -> None:
+        merged = Part.new(self.folder, newest[0].relation, newest[0].first, self._next_number())
+        with self.read() as connection:
+            self._commit(merged, connection.sql(parts.select_from(newest)).to_arrow_reader())
 
 
 @contextmanager
 def writing(root: Path) -> Iterator[Writer]:
-    """Become the warehouse's writer, creating it if need be. What was added is kept however the block ends."""
+    """Become the warehouse's writer, creating or upgrading it first. What was added is kept however the block ends."""
     folder = Folder(root.resolve())
     try:
         folder.parts.mkdir(parents=True, exist_ok=True)
@@ -119,6 +160,7 @@ def writing(root: Path) -> Iterator[Writer]:
             except DISK_ERRORS as error:
                 raise StorageError(f"cannot write {folder.database}: {error}") from error
         writer = Writer(folder)
+        writer.ingest()
         try:
             yield writer
         finally:

@@ -9,11 +9,11 @@ import numpy as np
 
 from steering.datasets import Settings, scenes
 from steering.errors import SampleError
-from steering.extraction import activations
-from steering.methods import unit
-from steering.methods.gauge import Gauge
 from steering.registry import TARGETS
-from steering.vectors import Backbone
+from steering.vectors.extraction import activations
+from steering.vectors.methods import unit
+from steering.vectors.methods.norms import ResidualNorms
+from steering.vectors.recipe import Backbone
 from workers.edits import Steer
 from workers.engine import Engine, Reply, Request, Setup
 from workers.fork.engine import ForkEngine
@@ -34,15 +34,15 @@ def check(setup: Setup) -> Iterator[Finding]:
         setup.load_model(),
         scenes.spatial(Settings(size=1))[0],
     )
-    images = (scene.pictures[0].read(),) * model.codec.family.sees
-    tokens = model.codec.prompt(images, scene.question, NEW_TOKENS).tokens
+    images = (scene.pictures[0].read(),) * model.preprocessor.family.sees
+    tokens = model.preprocessor.prompt(images, scene.question, NEW_TOKENS).tokens
     counts = {
         target: int(TARGETS.load(target)(tokens).sum()) for target in TARGETS.entries if images or target != "image"
     }
     listed = ", ".join(f"{target} {count}" for target, count in counts.items())
     yield Finding("masks", all(counts.values()), f"of {len(tokens.is_image)} tokens: {listed}")
 
-    gauge, depth = Gauge.of(Backbone(setup.checkpoint, setup.dtype)), setup.checkpoint.depth
+    gauge, depth = ResidualNorms.of(Backbone(setup.checkpoint, setup.dtype)), setup.checkpoint.depth
     norms, rng = gauge.derive(activations(model, gauge.sentences)), np.random.default_rng(0)
     direction = unit(rng.normal(size=setup.checkpoint.width))
     steers = [

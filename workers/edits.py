@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from steering.methods import Floats
+from steering.vectors.methods import Floats
 
 
 @dataclass(frozen=True, eq=False)

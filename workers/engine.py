@@ -6,14 +6,15 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
-from steering.checkpoint import Checkpoint
-from steering.families import STACKS
+from steering.datasets.samples import Sample
 from steering.identity import key
+from steering.models.checkpoint import Checkpoint
+from steering.models.families import STACKS
 from steering.registry import Registry
 from workers.edits import Edit, Rewrite, Steer
 
 if TYPE_CHECKING:
-    from steering.model import Model
+    from steering.models.model import Model
 
 ENGINES = Registry(
     "engine",
@@ -25,6 +26,9 @@ ENGINES = Registry(
 )
 # Raise an engine's version whenever a change could alter a reply, in any dtype.
 VERSIONS = {"fork": 3, "reference": 1, "vllm": 1}
+# When `fork` compiles, counted in time spent on branches, so that a short job never waits for it. On a CPU it takes
+# about 20 s and saves about 7%.
+COMPILE_AFTER_SECONDS = {"cpu": 240.0, "cuda": 60.0}
 NOT_FINITE = "the logits are not finite; is alpha too large for this dtype?"
 
 
@@ -45,7 +49,7 @@ class Setup:
         return key("setup", self.checkpoint.identity, engine, self.dtype, self.device, self.processor)
 
     def load_model(self) -> "Model":
-        model: Any = resolve_name("steering.model:Model")
+        model: Any = resolve_name("steering.models.model:Model")
         return cast("Model", model.load(self.checkpoint, self.dtype, self.device, self.processor))
 
     @property
@@ -61,8 +65,8 @@ class Setup:
         return int(self.options.get("tensor_parallel_size", 1))
 
     @property
-    def weight_bytes(self) -> int:
-        return self.checkpoint.parameters * (4 if self.dtype == "float32" else 2)
+    def gpu_bytes(self) -> int:
+        return self.checkpoint.gpu_bytes(self.dtype, self.devices)
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,19 @@ class Request:
     fixed: bool = False
     chat: bool = True  # Otherwise the model continues the bare text.
     watched: tuple[str, ...] = ()  # words whose probabilities are wanted
+
+    @classmethod
+    def for_sample(cls, sample: Sample, edits: Sequence[Edit | None]) -> "Request":
+        return cls(
+            key=sample.key,
+            images=tuple(picture.read() for picture in sample.pictures),
+            text=sample.prompt,
+            max_new_tokens=sample.max_new_tokens,
+            edits=edits,
+            fixed=sample.fixed,
+            chat=sample.chat,
+            watched=sample.watched,
+        )
 
     def text_for(self, edit: Edit | None) -> str:
         return edit.text if isinstance(edit, Rewrite) else self.text

@@ -5,19 +5,18 @@ from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import transformers
 from torch import Tensor
 
 from steering.errors import InputError
-from steering.model import stack_of, states_in
-from steering.portable import Portable
+from steering.models.model import stack_of, states_in
+from steering.models.targets import SpecialTokens
 from steering.registry import TARGETS
-from steering.targets import Marks
+from steering.vectors.files import VectorFile
 from workers.edits import Steer
-from workers.hooks import push
+from workers.hooks import push, replaced
 
 IN_ONE_PASS = "steering needs the whole prompt in one pass: no filled cache, and no chunked prefill"
 
@@ -38,19 +37,25 @@ def steer(
     `layer`, `alpha` and `target` replace the file's, and are needed if it holds a vector and not a cell.
     """
     edit = _edit(Path(cell), model, {"layer": layer, "alpha": alpha, "target": target})
-    marks = Marks.of(processor or transformers.AutoTokenizer.from_pretrained(model.name_or_path), model.config)
-    prompts, generate = _Prompts(edit, marks), model.generate
+    special_tokens = SpecialTokens.of(
+        processor or transformers.AutoTokenizer.from_pretrained(model.name_or_path), model.config
+    )
+    prompts = _Prompts(edit, special_tokens)
+    generate = model.generate
 
     @wraps(generate)
     def generating(*arguments: Any, **options: Any) -> Any:
         prompts.begin(model, arguments, options)
         if prompts.is_read:
             raise InputError(IN_ONE_PASS)
-        with patch.object(prompts, "is_generating", True):
+        prompts.is_generating = True
+        try:
             return generate(*arguments, **options)
+        finally:
+            prompts.is_generating = False
 
     with (
-        patch.object(model, "generate", generating),
+        replaced(model, "generate", generating),
         model.register_forward_pre_hook(prompts.begin, with_kwargs=True),
         stack_of(model).layers[edit.layer].register_forward_hook(prompts.add, with_kwargs=True),
     ):
@@ -58,23 +63,29 @@ def steer(
 
 
 def _edit(path: Path, model: Any, changes: dict[str, Any]) -> Steer:
-    vector, width = Portable.read(path), model.config.get_text_config().hidden_size
+    vector = VectorFile.read(path)
     about = vector.about | {name: value for name, value in changes.items() if value is not None}
-    if lacking := [name for name in changes if name not in about]:
+    lacking = [name for name in changes if name not in about]
+    if lacking:
         raise InputError(f"{path} holds a vector and not a cell, so give {' and '.join(lacking)}")
-    if about["layer"] not in vector.directions or about["layer"] >= len(stack_of(model).layers):
-        raise InputError(f"layer {about['layer']} is not both in the model and in {path}: {[*vector.directions]}")
-    if vector.width != width:
-        raise InputError(f"{path} is {vector.width} wide, but the model is {width} wide")
-    place = about["layer"], about["alpha"], TARGETS.check(about["target"])
-    return Steer(vector.directions[about["layer"]], *place, about.get("operation") == "replace")
+    layer = about["layer"]
+    depth = len(stack_of(model).layers)
+    if layer not in vector.layers or layer >= depth:
+        raise InputError(f"layer {layer} is not both in the model and in {path}: {vector.layers}")
+    misfit = vector.misfit("the model", model.config.get_text_config().hidden_size, depth)
+    if misfit:
+        raise InputError(f"{path}: {misfit}")
+    replaces = about.get("operation") == "replace"
+    return Steer(vector.directions[layer], layer, about["alpha"], TARGETS.check(about["target"]), replaces)
 
 
 class _Prompts:
     """Follows a model's calls, to steer each prompt and none of its generated tokens."""
 
-    def __init__(self, edit: Steer, marks: Marks) -> None:
-        self.edit, self.marks, self.is_generating = edit, marks, False
+    def __init__(self, edit: Steer, special_tokens: SpecialTokens) -> None:
+        self.edit = edit
+        self.special_tokens = special_tokens
+        self.is_generating = False
 
     def begin(self, model: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         if self.is_generating:
@@ -88,7 +99,7 @@ class _Prompts:
         given = options.get("attention_mask")
         self.mask = torch.zeros(ids.shape, dtype=torch.bool)
         for row, kept in enumerate(~self.mask if given is None else given.bool().cpu()):  # Padding is no token.
-            tokens = self.marks.tokens(ids[row].cpu()[kept].numpy())
+            tokens = self.special_tokens.tokens(ids[row].cpu()[kept].numpy())
             self.mask[row, kept] = torch.from_numpy(tokens.select(self.edit.target))
 
     def add(self, block: object, arguments: object, options: dict[str, Any], output: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steering.model import Model, states_in
-from steering.targets import Tokens
+from steering.models.model import Model, states_in
+from steering.models.targets import Tokens
 from workers.edits import Adapter, Edit, Knockout, Steer
 
 
@@ -23,6 +23,21 @@ def edited(model: Model, edit: Edit | None, tokens: Tokens) -> AbstractContextMa
         case Adapter():
             return adapted(edit, lambda block, name: getattr(model.stack.layers[block].self_attn, name), model.network)
     return nullcontext()
+
+
+@contextmanager
+def replaced(module: nn.Module, name: str, stand_in: Any) -> Iterator[None]:
+    """Give a module another method or submodule for a while."""
+    original = getattr(module, name)
+    is_inherited = not isinstance(original, nn.Module) and name not in vars(module)
+    setattr(module, name, stand_in)
+    try:
+        yield
+    finally:
+        if is_inherited:
+            delattr(module, name)
+        else:
+            setattr(module, name, original)
 
 
 def push(steer: Steer, mask: Tensor, output: Any) -> None:

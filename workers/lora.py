@@ -7,8 +7,8 @@ from typing import Any
 
 import safetensors.numpy
 
+from steering.datasets.samples import Sample
 from steering.identity import key
-from steering.samples import Sample
 from workers.edits import Adapter
 from workers.engine import Setup
 
@@ -21,7 +21,7 @@ DOWN = re.compile(r".*\.layers\.(\d+)\.self_attn\.(\w+)\.lora_A\.weight")
 @dataclass(frozen=True)
 class LoraRecipe:
     setup: Setup
-    lessons: int  # the key of the samples and their gold answers
+    training: int  # the key of the samples and their gold answers
     layers: tuple[int, ...]
     rank: int
     alpha: float
@@ -37,7 +37,7 @@ class LoraRecipe:
     @cached_property
     def key(self) -> int:
         model = self.setup.checkpoint.identity, self.setup.dtype, self.setup.device, self.setup.processor
-        return key("adapter", VERSION, model, self.lessons, self.layers, self.params, self.seed)
+        return key("adapter", VERSION, model, self.training, self.layers, self.params, self.seed)
 
     @property
     def folder_name(self) -> str:
@@ -50,7 +50,7 @@ class LoraRecipe:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSample:
     """A sample, as it travels to a trainer."""
 
     id: str
@@ -59,9 +59,9 @@ class Lesson:
     answer: str
 
     @classmethod
-    def of(cls, sample: Sample) -> "Lesson":
+    def of(cls, sample: Sample) -> "TrainingSample":
         return cls(sample.id, tuple(p.read() for p in sample.pictures), sample.prompt, sample.rubric.golds[0])
 
 
-def lessons_key(samples: list[Sample]) -> int:
+def training_key(samples: list[Sample]) -> int:
     return key("lessons", [(sample.key, sample.rubric.golds[0]) for sample in samples])

@@ -7,8 +7,8 @@ from functools import cache, partial
 import torch
 
 from steering.errors import SampleError
-from steering.methods import Floats
-from steering.model import Model, states_in
+from steering.models.model import Model, states_in
+from steering.vectors.methods import Floats
 from workers.edits import Borrow, Edit
 from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
 from workers.hooks import edited
@@ -32,7 +32,7 @@ class ReferenceEngine(Engine):
 
     def _last_states(self, request: Request, text: str) -> Floats:
         model, states = self.model, []
-        prompt = model.codec.prompt(request.images, text, request.max_new_tokens, request.chat)
+        prompt = model.preprocessor.prompt(request.images, text, request.max_new_tokens, request.chat)
         with ExitStack() as hooks:
             for block in model.stack.layers:
                 hook = block.register_forward_hook(lambda _, __, out: states.append(states_in(out)[0, -1].clone()))
@@ -44,7 +44,9 @@ class ReferenceEngine(Engine):
         model = self.model
         try:
             edit = edit.steer(last_states) if isinstance(edit, Borrow) else edit
-            prompt = model.codec.prompt(request.images, request.text_for(edit), request.max_new_tokens, request.chat)
+            prompt = model.preprocessor.prompt(
+                request.images, request.text_for(edit), request.max_new_tokens, request.chat
+            )
             with edited(model, edit, prompt.tokens):
                 output = model.network.generate(
                     **model.to_device(prompt.inputs),
@@ -58,5 +60,7 @@ class ReferenceEngine(Engine):
         if not logits.amax(-1).isfinite().all():
             return Reply(error=NOT_FINITE)
         best, second = logits[0].topk(2).values.tolist()
-        text = model.codec.text(output.sequences[0, len(prompt) :].tolist())
-        return Reply(text, None, None if edit else best - second, model.codec.probabilities(logits[0], request.watched))
+        text = model.preprocessor.text(output.sequences[0, len(prompt) :].tolist())
+        return Reply(
+            text, None, None if edit else best - second, model.preprocessor.probabilities(logits[0], request.watched)
+        )

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest.mock import patch
 
 import peft
 import safetensors.torch
@@ -13,9 +12,10 @@ from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from steering.errors import SampleError
-from steering.model import Model
+from steering.models.model import Model
 from workers.engine import Setup
-from workers.lora import CONFIG, PROJECTIONS, WEIGHTS, Lesson, LoraRecipe
+from workers.hooks import replaced
+from workers.lora import CONFIG, PROJECTIONS, WEIGHTS, LoraRecipe, TrainingSample
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Example:
 class Trainer:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.examples: dict[int, list[Example]] = {}  # for the latest lessons
+        self.examples: dict[int, list[Example]] = {}  # for the latest samples
 
     @classmethod
     def load(cls, setup: Setup) -> "Trainer":
@@ -38,24 +38,28 @@ class Trainer:
         self.examples.clear()
 
     @torch.no_grad()
-    def example(self, lesson: Lesson) -> Example:
-        model, codec = self.model, self.model.codec
-        answer = codec.tokenizer.encode(codec.family.reply_lead + lesson.answer, add_special_tokens=False)
+    def example(self, sample: TrainingSample) -> Example:
+        model, preprocessor = self.model, self.model.preprocessor
+        answer = preprocessor.tokenizer.encode(preprocessor.family.reply_lead + sample.answer, add_special_tokens=False)
         try:
-            inputs = codec.prompt(lesson.images, lesson.prompt, len(answer) + 1).followed_by(answer)
+            inputs = preprocessor.prompt(sample.images, sample.prompt, len(answer) + 1).followed_by(answer)
         except SampleError as error:
-            raise SampleError(f"sample {lesson.id}: {error}") from error
+            raise SampleError(f"sample {sample.id}: {error}") from error
         given: dict[str, Any] = {}
         noting = model.stack.register_forward_pre_hook(lambda _, __, options: given.update(options), with_kwargs=True)
-        with noting, patch.dict(model.stack._modules, layers=nn.ModuleList()):
+        with noting, replaced(model.stack, "layers", nn.ModuleList()):
             model.network.base_model(**model.to_device(inputs), use_cache=False)
         embeddings = given.pop("inputs_embeds", None)
         tokens = {"input_ids": inputs["input_ids"]} if embeddings is None else {"inputs_embeds": embeddings.cpu()}
         masks = {name: inputs[name] for name in ("attention_mask", "token_type_ids") if name in inputs}
         others = {n: x for n, x in given.items() if isinstance(x, Tensor | list) and n not in ("input_ids", *masks)}
         # Of several ends, the one with which the chat template closes a turn.
-        closing = [end for end in codec.end_ids if end in codec.marks.special_ids and end in inputs["input_ids"]]
-        answered = torch.tensor([*answer, (closing or codec.end_ids)[-1]])
+        closing = [
+            end
+            for end in preprocessor.end_ids
+            if end in preprocessor.special_tokens.special_ids and end in inputs["input_ids"]
+        ]
+        answered = torch.tensor([*answer, (closing or preprocessor.end_ids)[-1]])
         return Example(masks | tokens, send_to_device(others, "cpu"), answered)
 
     def loss(self, example: Example) -> Tensor:
@@ -65,12 +69,12 @@ class Trainer:
             output = model.network(**inputs, use_cache=False, logits_to_keep=len(example.answer))
         return nn.functional.cross_entropy(output.logits[0].float(), example.answer.to(output.logits.device))
 
-    def train(self, recipe: LoraRecipe, lessons: Sequence[Lesson]) -> dict[str, bytes]:
+    def train(self, recipe: LoraRecipe, samples: Sequence[TrainingSample]) -> dict[str, bytes]:
         """Return the adapter's files, by name. The model is left as it was."""
-        if recipe.lessons not in self.examples:
+        if recipe.training not in self.examples:
             self.examples.clear()  # first, since they can take ten gigabytes
-            self.examples[recipe.lessons] = list(map(self.example, lessons))
-        examples = self.examples[recipe.lessons]
+            self.examples[recipe.training] = list(map(self.example, samples))
+        examples = self.examples[recipe.training]
         stack = next(name for name, module in self.model.network.named_modules() if module is self.model.stack)
         targets = [f"{stack}.layers.{layer}.self_attn.{name}" for layer in recipe.layers for name in PROJECTIONS]
         config = peft.LoraConfig(

@@ -1,6 +1,7 @@
 """Commands that read a warehouse."""
 
 import sys
+import unicodedata
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -24,9 +25,10 @@ class Format(StrEnum):
 def show_status(root: Root = RESULTS) -> None:
     """Show the progress, throughput and failures of running and past jobs."""
     with explained(), warehouse.open(root) as connection:
-        show(status.runs(connection, status.is_being_written(Folder(root))))
-        if (failures := status.failures(connection)).rows:
-            show(failures)
+        show(status.runs(connection, Folder(root).is_being_written))
+        for grid in (status.failures(connection), status.omissions(connection)):
+            if grid.rows:
+                show(grid)
 
 
 def sql(
@@ -39,8 +41,10 @@ def sql(
         rows = query.select(connection, text)
         if style == Format.table:
             show(query.as_grid(rows))
+        elif style == Format.csv:
+            query.write_csv(rows, sys.stdout)
         else:
-            (query.write_csv if style == Format.csv else query.write_json)(rows, sys.stdout)
+            query.write_json(rows, sys.stdout)
 
 
 def report(
@@ -53,15 +57,23 @@ def report(
 
     with explained(OSError), warehouse.open(root) as connection:
         jobs = [name for (name,) in connection.sql("SELECT job FROM jobs ORDER BY job").fetchall()]
-        if job and job not in jobs and Path(job).is_file():
-            from orchestrator.job import JobFile
+        for name in [_job_named(job, jobs)] if job else jobs:
+            written = Report(connection, name)
+            page = written.write((out or Folder(root).reports) / name)
+            show(*written.summary(), f"Report: {page}")
 
-            job = str(file.get("name")) if isinstance(file := JobFile.read(Path(job)).named, dict) else job
-        if job and job not in jobs:
-            raise InputError(unknown("job", job, jobs))
-        for name in [job] if job else jobs:
-            page = (each := Report(connection, name)).write((out or Folder(root).reports) / name)
-            show(*each.summary(), f"Report: {page}")
+
+def _job_named(given: str, jobs: list[str]) -> str:
+    """Return the stored job that a name or a job file means."""
+    name = unicodedata.normalize("NFC", given)
+    if name not in jobs and Path(given).is_file():
+        from orchestrator.job.file import JobFile
+
+        file = JobFile.read(Path(given))
+        name = file.run_name(limit=None) if isinstance(file.document, dict) else name
+    if name not in jobs:
+        raise InputError(unknown("job", name, jobs))
+    return name
 
 
 def export(
@@ -73,5 +85,6 @@ def export(
     with explained(duckdb.Error, OSError), warehouse.open(root) as connection:
         if out.suffix not in (".parquet", ".csv"):
             raise InputError(f"{out}: expected a name that ends in .parquet or .csv")
-        query.export(query.select(connection, f"FROM {what}" if what.replace(".", "_").isidentifier() else what), out)
+        is_view = what.replace(".", "_").isidentifier()
+        query.export(query.select(connection, f"FROM {what}" if is_view else what), out)
     show(f"Wrote {out}")

@@ -1,7 +1,6 @@
 """Commands that prepare or run a job."""
 
 import platform
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -39,31 +38,33 @@ def submit(
     root: Root = RESULTS,
 ) -> None:
     """Run whatever of a job is not stored yet, then print its tables."""
-    from orchestrator.cluster import Cluster
-    from orchestrator.connection import in_ray_job
-    from orchestrator.coordinator import run_job
-    from orchestrator.plan import Options
-    from orchestrator.progress import Display
-    from orchestrator.roster import WorkerError
+    from orchestrator.cluster.connection import in_ray_job
+    from orchestrator.cluster.nodes import Cluster
+    from orchestrator.cluster.pool import WorkerError
+    from orchestrator.run.progress import Display
+    from orchestrator.run.submission import run_job
+    from orchestrator.studies.plan import Options
 
-    display, options = Display(Console(stderr=True)), Options(engine, only or (), changes or (), limit)
+    display = Display(Console(stderr=True))
+    options = Options(engine, only or (), changes or (), limit)
     if in_ray_job():  # Ray deletes a job's working folder once it has ended.
-        address, root = address or "auto", Path.home() / root
+        address = address or "auto"
+        root = Path.home() / root
         display.say(f"The warehouse is {root}, on {platform.node()}")
     try:
         with interruptible(RESUME), explained(), Cluster(address, workers, display.say, patience) as cluster:
-            coordinator = run_job(job, options, root, cluster, display)
+            outcome = run_job(job, options, root, cluster, display)
     except (WorkerError, StorageError) as error:
         raise stop(f"error: {error}\n{RESUME}", FAILURES) from error
-    planned = coordinator.plan
-    display.say(f"{coordinator.tally}\n" if coordinator.crew.following else "Everything was stored already.\n")
-    report(planned.name, None, root)
-    if coordinator.tally.failed:
+    display.say(f"{outcome.tally}\n" if outcome.had_work else "Everything was stored already.\n")
+    report(outcome.name, None, root)
+    if outcome.tally.failed:
         with explained(), warehouse.open(root) as connection:
-            show(status.failures(connection, planned.name))
-    if unmade := list(dict.fromkeys(coordinator.supplier.failures.values())):
-        raise stop("\n".join([*(f"error: {reason}" for reason in unmade[:REASONS_SHOWN]), RESUME]), FAILURES)
-    if coordinator.tally.failed:
+            show(status.failures(connection, outcome.name))
+    if outcome.omitted:
+        errors = [f"error: {reason}" for reason in outcome.omitted[:REASONS_SHOWN]]
+        raise stop("\n".join([*errors, RESUME]), FAILURES)
+    if outcome.tally.failed:
         raise typer.Exit(FAILURES)
 
 
@@ -76,39 +77,41 @@ def plan(
     root: Root = RESULTS,
 ) -> None:
     """Check a job, and count what is requested, stored, and still to run and download. No model runs."""
-    from orchestrator.forecast import forecast
-    from orchestrator.plan import Options, make_plan
+    from orchestrator.run.dry_run import dry_run
+    from orchestrator.run.preflight import check_judge
+    from orchestrator.studies.plan import Options, make_plan
     from workers.hardware import detect
 
     with explained():
         planned = make_plan(job, detect(), Options(engine, only or (), changes or (), limit))
         if planned.experiments:
             with warehouse.open(root, missing_ok=True, basic=True) as connection:
-                show(*forecast(planned, Folder(root), connection), *planned.notes)
+                show(*dry_run(planned, Folder(root), connection), *planned.notes)
         if planned.missing:
             raise planned.missing
+        check_judge(planned, root, show)
 
 
 def fetch(job: Job, only: Only = None, changes: Changes = None, limit: Limit = None, root: Root = RESULTS) -> None:
     """Download a job's models, SAEs and datasets, so that it can run where there is no network."""
-    from orchestrator.downloads import Downloads
-    from orchestrator.plan import Options, ready_plan
-    from orchestrator.stock import Stock
-    from workers.hardware import detect
+    from orchestrator.run.downloads import Downloads
+    from orchestrator.run.preflight import ready_plan, stored_artifacts
+    from orchestrator.studies.plan import Options
+    from workers.hardware import Hardware
 
     with interruptible("Fetch again to go on."), explained():
-        hardware = replace(detect(), has_vllm=True)  # The job will run elsewhere.
-        planned = ready_plan(job, hardware, Options(None, only or (), changes or (), limit), show)
-        with warehouse.open(root, missing_ok=True, basic=True) as connection:
-            stock = Stock(Folder(root), connection)
-        Downloads(planned, stock).fetch(show)
-    show(f"{planned.name} needs no download now." + " Its judge still needs the network." * bool(planned.spec.judge))
+        hardware = Hardware({"cpu": True}, has_vllm=True)  # The job will run elsewhere.
+        planned = ready_plan(job, hardware, Options(None, only or (), changes or (), limit), root, show)
+        Downloads(planned, stored_artifacts(root)).fetch(show)
+    show(f"{planned.name} needs no download now.")
+    if planned.spec.judge:
+        show("Its judge still needs the network.")
 
 
 def instructions(
     definition: Annotated[str, typer.Argument(help="What the model should attend to, in a phrase.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
-    model: Annotated[str, typer.Option(help="The LLM that writes them.")] = "gpt-4o",
+    model: Annotated[str, typer.Option(help="The LLM that writes them.")] = "gpt-6-luna",
     url: Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint; by default OpenAI's.")] = None,
     key_variable: Annotated[str | None, typer.Option(help="The environment variable that holds its key.")] = None,
 ) -> None:
@@ -117,9 +120,9 @@ def instructions(
 
     from pydantic import ValidationError
 
-    from orchestrator.instructions import write_instructions
-    from orchestrator.llm import CallError
-    from orchestrator.schema import LlmSpec
+    from orchestrator.job.schema import LlmSpec
+    from orchestrator.llm.client import CallError, check_model
+    from orchestrator.llm.instructions import write_instructions
 
     given = {"model": model, "url": url, "key_variable": key_variable}
     try:
@@ -127,8 +130,13 @@ def instructions(
     except ValidationError as error:
         raise stop(f"error: {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}", BAD_INPUT) from error
     with explained(OSError):
-        if out.exists() or out.suffix != ".csv":
-            raise InputError(f"{out} exists already" if out.exists() else f"{out}: expected a name that ends in .csv")
+        if out.exists():
+            raise InputError(f"{out} exists already")
+        if out.suffix != ".csv":
+            raise InputError(f"{out}: expected a name that ends in .csv")
+        warning = check_model(spec)
+        if warning:
+            show(warning, stderr=True)
         try:
             commit(out, asyncio.run(write_instructions(definition, spec)).encode())
         except CallError as error:

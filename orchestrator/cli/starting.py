@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -25,12 +26,13 @@ def init(
     slurm: Annotated[bool, typer.Option("--slurm", help="Also write a script for sbatch.")] = False,
 ) -> None:
     """Write a commented job, with a small concept, dataset and schema."""
-    from orchestrator.starter import files
+    from orchestrator.cli.starter import files
 
     with explained(OSError):
         made = {folder / name: data for name, data in files(slurm).items()}
-        if taken := next((path for path in made if path.exists()), None):
-            raise InputError(f"{taken} exists already, so nothing was written; name a new folder")
+        for path in made:
+            if path.exists():
+                raise InputError(f"{path} exists already, so nothing was written; name a new folder")
         for path, data in made.items():
             commit(path, data)
     show(f"Wrote {folder / 'job.yaml'} and its files. Edit them, and then check, plan and submit that job.")
@@ -38,7 +40,7 @@ def init(
 
 def schema() -> None:
     """Print the JSON Schema of job files, for an editor."""
-    from orchestrator.completion import job_schema
+    from orchestrator.cli.json_schema import job_schema
 
     print(json.dumps(job_schema(), indent=1))
 
@@ -57,25 +59,28 @@ def try_out(
     max_new_tokens: Annotated[int, typer.Option(min=1)] = 20,
 ) -> None:
     """Ask one question under a few alphas, and show the replies and the steered tokens. Nothing is stored."""
-    from orchestrator import trial, unsaved
+    from orchestrator.cli import unsaved
+    from orchestrator.run import trial
     from workers.engine import Request
 
     _quiet_loading()
     with explained(SampleError, OSError):
-        request = Request(0, tuple(path.read_bytes() for path in image or ()), question, max_new_tokens, [])
+        images = tuple(path.read_bytes() for path in image or ())
+        request = Request(0, images, question, max_new_tokens, edits=[], fixed=True)
         strengths = _numbers(alphas)
-        materials, subject = unsaved.materials_for(model, settings or (), concept)
-        steering = unsaved.steering_of(materials, subject, concept, method, layer, target)
-        show(*materials.file.notes, *trial.run(subject, steering, strengths, relative, request))
+        job, subject = unsaved.resolve_model(model, settings or (), concept)
+        steering = unsaved.steering_of(job, subject, concept, method, layer, target, relative)
+        show(*job.file.notes, *trial.run(subject, steering, strengths, request))
 
 
 def check(model: Annotated[str, typer.Argument(help=MODEL_HELP)], settings: Settings = None) -> None:
     """Verify a model on this machine: masks, alpha 0, `fork` against `reference`, and speed."""
-    from orchestrator.unsaved import materials_for
+    from orchestrator.cli.unsaved import resolve_model
 
     _quiet_loading()
     with explained(SampleError):
-        setup = materials_for(model, ["dtype=float32", *(settings or ())])[1].setup
+        _, subject = resolve_model(model, ["dtype=float32", *(settings or ())])
+        setup = subject.setup
         from workers import checkup
 
         findings = list(checkup.check(setup))
@@ -87,11 +92,10 @@ def check(model: Annotated[str, typer.Argument(help=MODEL_HELP)], settings: Sett
 
 
 def _numbers(text: str) -> list[float]:
-    try:
-        if (numbers := [float(word) for word in text.replace(",", " ").split()]) and all(map(math.isfinite, numbers)):
+    with suppress(ValueError):
+        numbers = [float(word) for word in text.replace(",", " ").split()]
+        if numbers and all(map(math.isfinite, numbers)):
             return numbers
-    except ValueError:
-        pass
     raise InputError(f"--alphas {text}: expected numbers, such as -0.5,0.5,1")
 
 

@@ -17,19 +17,19 @@ app = typer.Typer(help="List, export and import vectors, as safetensors or GGUF 
 
 
 @contextmanager
-def _holdings(root: Path) -> Iterator[Any]:
-    from orchestrator.exchange import Holdings
+def _stored_vectors(root: Path) -> Iterator[Any]:
+    from orchestrator.run.exchange import StoredVectors
 
     has_vectors = Folder(root).vector("").exists()  # An import comes before any database.
     with explained(OSError), warehouse.open(root, missing_ok=has_vectors, basic=True) as connection:
-        yield Holdings(Folder(root), connection)
+        yield StoredVectors(Folder(root), connection)
 
 
 @app.command("list")
 def list_vectors(root: Root = RESULTS) -> None:
     """List the stored vectors, and the cells that were chosen."""
-    with _holdings(root) as holdings:
-        show(*holdings.listing())
+    with _stored_vectors(root) as stored:
+        show(*stored.listing())
 
 
 @app.command()
@@ -39,14 +39,16 @@ def export(
     root: Root = RESULTS,
 ) -> None:
     """Write a vector's every layer, or a cell with its layer, alpha and target."""
-    from steering.portable import SUFFIXES
+    from steering.vectors.files import SUFFIXES
 
-    with _holdings(root) as holdings:
+    with _stored_vectors(root) as stored:
         if out.suffix not in SUFFIXES:
             raise InputError(f"{out}: expected a name that ends in {' or '.join(SUFFIXES)}")
-        commit(out, (vector := holdings.take(what)).encode(out.suffix))
+        vector = stored.take(what)
+        commit(out, vector.encode(out.suffix))
     cell = ": layer {layer}, alpha {alpha:g}, target {target}".format(**vector.about) if "alpha" in vector.about else ""
-    dropped = ", without layer 0, which GGUF cannot hold" * (out.suffix == ".gguf" and 0 in vector.directions)
+    loses_layer_0 = out.suffix == ".gguf" and 0 in vector.directions
+    dropped = ", without layer 0, which GGUF cannot hold" if loses_layer_0 else ""
     show(f"Wrote {out}{cell}{dropped}")
 
 
@@ -55,7 +57,7 @@ def import_vector(
     file: Annotated[Path, typer.Argument(help="A .safetensors or .gguf file.")], root: Root = RESULTS
 ) -> None:
     """Check a vector and keep it in the warehouse. A job can also name its file directly."""
-    from orchestrator.exchange import put
+    from orchestrator.run.exchange import put
 
     with explained(OSError):
         kept = put(Folder(root), file)

@@ -7,14 +7,17 @@ answer next. All else here only decides the order of work, and cannot change the
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.search import BASELINE, WORST, Board, Pairs, Search
+from orchestrator.search import BASELINE, WORST, Board, Pairs, Search, Totals
 
 # How far past the leader's loss a round takes cells. Small rounds share less work, but while the leader has made
 # hardly any mistake, one more is enough to put a cell behind.
-FIRST_STEP, GROWTH, LONGEST_STEP = 0.9, 0.2, 0.015  # in mistakes; as shares of that loss, and of the samples
+FIRST_STEP = 0.9  # mistakes
+GROWTH = 0.2  # as a share of the leader's loss
+LONGEST_STEP = 0.015  # as a share of the samples
 ROUND = 1.5  # A round's pairs in one group, for each sample of the split
 CLEAN = 0.1  # mistakes for each sample seen
 LEAST_EXPECTED = 0.03  # Even the easiest sample trips some cells, and a round must end.
+USUAL_SHARE = 0.35  # of all pairs, at a baseline near 75%
 
 
 def wanted(board: Board) -> Pairs:
@@ -22,39 +25,55 @@ def wanted(board: Board) -> Pairs:
     want[BASELINE] = ~board.taken[BASELINE]
     if want.any():  # The baseline goes first, to tell hard samples from easy ones.
         return want
-    longest = max(1.0, LONGEST_STEP * board.loss.shape[1]) * WORST
+    totals = board.totals()
     for group in board.groups:
-        alive, best = contenders(board, group)
-        if not alive.any():
-            continue
-        expected = expected_loss(board, group)
-        order = np.argsort(-expected, kind="stable")  # Hard samples first, where losers show.
-        on_its_way = board.taken[group] & ~board.known(group)
-        projected = board.loss_so_far(group) + on_its_way @ expected
-        least = projected[alive].min()
-        ceiling = min(least + min(FIRST_STEP * WORST + GROWTH * least, longest), best + FIRST_STEP * WORST)
-        untaken = ~board.taken[group][:, order] & alive[:, None]
-        cost = untaken * expected[order]
-        runs = untaken & (projected[:, None] + cost.cumsum(axis=1) - cost <= ceiling)
-        # A leader whose run has been nearly clean at least doubles what it has seen.
-        seen = board.taken[group].sum(axis=1)
-        clean = (projected == least) & (projected <= CLEAN * seen * WORST)
-        runs |= untaken & clean[:, None] & (untaken.cumsum(axis=1) <= seen[:, None])
-        # Only the first few go on, since one that ends without a loss spares all that follow it in the order of ties.
-        queue = np.argsort(projected, kind="stable")
-        lengths = runs.sum(axis=1)[queue]
-        runs[queue[lengths.cumsum() - lengths >= ROUND * board.loss.shape[1]]] = False
-        want[group, order] = runs
+        want[group] = _next_round(board, totals, group)
     return want
 
 
-def contenders(board: Board, group: slice) -> tuple[NDArray[np.bool_], float]:
+def _next_round(board: Board, totals: Totals, group: slice) -> Pairs:
+    taken = board.taken[group]
+    want = np.zeros_like(taken)
+    alive, best = contenders(totals, group)
+    if not alive.any():
+        return want
+
+    # Each cell's loss, once the answers that are on their way have come in.
+    expected = expected_loss(board, group)
+    on_its_way = taken & ~board.known(group)
+    projected = totals.loss[group] + on_its_way @ expected
+    least = projected[alive].min()
+
+    # A cell runs on until its loss should pass the ceiling. Hard samples come first, since losers show there.
+    longest = max(1.0, LONGEST_STEP * totals.samples) * WORST
+    step = min(FIRST_STEP * WORST + GROWTH * least, longest)
+    ceiling = min(least + step, best + FIRST_STEP * WORST)
+    order = np.argsort(-expected, kind="stable")
+    untaken = ~taken[:, order] & alive[:, None]
+    cost = untaken * expected[order]
+    runs = untaken & (projected[:, None] + cost.cumsum(axis=1) - cost <= ceiling)
+
+    # A leader whose run has been nearly clean at least doubles what it has seen.
+    seen = totals.taken[group]
+    clean = (projected == least) & (projected <= CLEAN * seen * WORST)
+    runs |= untaken & clean[:, None] & (untaken.cumsum(axis=1) <= seen[:, None])
+
+    # Only the first few go on, since one that ends without a loss spares all that follow it in the order of ties.
+    ranking = np.argsort(projected, kind="stable")
+    lengths = runs.sum(axis=1)[ranking]
+    runs[ranking[lengths.cumsum() - lengths >= ROUND * totals.samples]] = False
+    want[:, order] = runs
+    return want
+
+
+def contenders(totals: Totals, group: slice) -> tuple[NDArray[np.bool_], float]:
     """Return which cells have samples left and could still win, and the least total of any complete cell."""
-    loss, unfinished = board.loss_so_far(group), ~board.taken[group].all(axis=1)
-    totals = np.where(board.known(group).all(axis=1), loss, np.inf)
-    best = int(totals.argmin())
-    ahead = (loss < totals[best]) | ((loss == totals[best]) & (np.arange(len(loss)) < best))
-    return unfinished & ahead, float(totals[best])
+    loss = totals.loss[group]
+    final = np.where(totals.known[group] == totals.samples, loss, np.inf)
+    best = int(final.argmin())
+    wins_a_tie = np.arange(len(loss)) < best
+    ahead = (loss < final[best]) | ((loss == final[best]) & wins_a_tie)
+    return (totals.untaken[group] > 0) & ahead, float(final[best])
 
 
 def expected_loss(board: Board, group: slice) -> NDArray[np.float64]:
@@ -68,9 +87,12 @@ def expected_loss(board: Board, group: slice) -> NDArray[np.float64]:
     return expected
 
 
-def remaining(board: Board) -> int:
-    open_pairs = (~board.taken[group][contenders(board, group)[0]] for group in board.groups)
-    return int((~board.taken[BASELINE]).sum() + sum(pairs.sum() for pairs in open_pairs))
+def remaining(totals: Totals) -> int:
+    pairs = totals.untaken[BASELINE]
+    for group in totals.groups:
+        alive, _ = contenders(totals, group)
+        pairs += totals.untaken[group][alive].sum()
+    return int(pairs)
 
 
-SEARCH = Search(wanted, remaining=remaining)
+SEARCH = Search(wanted, remaining=remaining, usual_share=USUAL_SHARE)

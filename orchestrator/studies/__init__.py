@@ -1,42 +1,49 @@
 """Studies: each kind turns its part of a job into experiments, which are short sequences of stages."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from orchestrator.cells import Cell
-from orchestrator.stage import Choice, Reading, Slot, Stage
+from orchestrator.studies.cells import Cell
+from orchestrator.studies.stage import Choice, Reading, Slot, Stage
 from steering.registry import Registry
+from steering.vectors.recipe import Recipe
 
-# Each module has a schema `Study`, and `design(brief, study)`, which returns its experiments.
+# Each module has a schema `Study`, and `design(context, study)`, which returns its experiments.
 KINDS = ("grid", "transfer", "lora", "knockout", "colour", "projection", "features", "similarity")
 STUDIES = Registry("kind of study", {kind: f"orchestrator.studies.{kind}" for kind in KINDS})
 
 Relations = dict[str, list[dict[str, Any]]]  # rows, by stored table
+Value = TypeVar("Value")
+Condition = Callable[[], bool]
+# Whatever may have to wait is a generator. It yields the condition on which it can go on, and returns its value.
+Steps = Generator[Condition, None, Value]
 
 
 class Runner(Protocol):
-    """The coordinator, which runs stages, or the forecast, which counts them."""
+    """The coordinator, which runs stages, or a dry run, which counts them."""
 
-    async def sweep(self, stage: Stage) -> list[Cell]:
+    def sweep(self, stage: Stage) -> Steps[list[Cell]]:
         """Have the stage answered, and return the winner of each of its groups that could run."""
         ...
 
-    async def read(self, readings: Sequence[Reading]) -> None: ...
+    def read(self, readings: Sequence[Reading]) -> Steps[None]: ...
 
     def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
         """Record that these cells were chosen to run on this stage."""
         ...
 
     def replies(self, stage: Stage, cell: Cell) -> list[str] | None:
-        """What a cell said to each of a stage's samples, unless any is unanswered."""
+        """Return what a cell said to each sample of a test stage, unless any is unanswered."""
         ...
 
-    async def conclude(self, study: str, key: int, analyse: Callable[[], Relations]) -> None:
+    def conclude(self, study: str, key: int, analyse: Callable[[], Relations]) -> Steps[None]:
         """Make the analysis with this key the study's, working it out only if it is not stored."""
         ...
 
-    def outcome(self, experiment: "Experiment") -> Awaitable[list[Choice]]: ...
+    def outcome(self, experiment: "Experiment") -> Steps[list[Choice]]:
+        """Wait for another experiment, and return its choices."""
+        ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +58,16 @@ class Experiment:
         """The results that it is to yield."""
         return []
 
-    async def run(self, runner: Runner) -> list[Choice]:
-        await runner.read(self.readings)
+    @property
+    def vector_recipes(self) -> list[Recipe]:
+        swept = [recipe for stage in self.stages for recipe in stage.recipes if isinstance(recipe, Recipe)]
+        read = [reading.recipe for reading in self.readings]
+        return list({recipe.key: recipe for recipe in swept + read}.values())
+
+    def run(self, runner: Runner) -> Steps[list[Choice]]:
+        yield from runner.read(self.readings)
         for stage in self.stages:
-            await runner.sweep(stage)
+            yield from runner.sweep(stage)
         return []
 
 
@@ -66,14 +79,16 @@ class Selection(Experiment):
         tuning, test = self.stages
         return [Slot.of(group[0], tuning, test) for group in tuning.groups if group]
 
-    async def run(self, runner: Runner) -> list[Choice]:
+    def run(self, runner: Runner) -> Steps[list[Choice]]:
         tuning, test = self.stages
-        choices = [Choice(cell, tuning.split, tuning.dataset, tuning.search) for cell in await runner.sweep(tuning)]
-        await contest(runner, test, [[choice] for choice in choices])
+        winners = yield from runner.sweep(tuning)
+        choices = [Choice(cell, tuning.split, tuning.dataset, tuning.search) for cell in winners]
+        yield from contest(runner, test, [[choice] for choice in choices])
         return choices
 
 
-async def contest(runner: Runner, stage: Stage, groups: Sequence[Sequence[Choice]]) -> list[Cell]:
+def contest(runner: Runner, stage: Stage, groups: Sequence[Sequence[Choice]]) -> Steps[list[Cell]]:
     """Run groups of earlier choices on a stage, and return the winners."""
     runner.select(stage, [choice for group in groups for choice in group])
-    return await runner.sweep(replace(stage, groups=[[choice.cell for choice in group] for group in groups]))
+    cells = [[choice.cell for choice in group] for group in groups]
+    return (yield from runner.sweep(replace(stage, groups=cells)))

@@ -7,14 +7,15 @@ from typing import Annotated
 from PIL import Image
 from pydantic import Field
 
-from orchestrator.cells import Cell, Steering
-from orchestrator.schema import Alphas, Layers, Several, Spec
-from orchestrator.stage import Stage
+from orchestrator.job.resolved import Subject
+from orchestrator.job.schema import Alphas, Layers, Several, Spec
 from orchestrator.studies import Experiment
-from orchestrator.studies.brief import VECTOR_METHODS, Brief, StudySpec
+from orchestrator.studies.cells import Cell, Steering
+from orchestrator.studies.context import VECTOR_METHODS, StudyContext, StudySpec
+from orchestrator.studies.stage import Stage
+from steering.datasets.pictures import Picture, encode
+from steering.datasets.samples import Sample
 from steering.metrics import Rubric
-from steering.pictures import Picture, encode
-from steering.samples import Sample
 
 SIZE = (448, 448)
 MAX_NEW_TOKENS = 8
@@ -35,21 +36,36 @@ class Study(StudySpec):
     alphas: Alphas = Field(default={})
 
 
-def design(brief: Brief, study: Study) -> Iterator[Experiment]:
-    brief.needs_hooks("the colour study")
+def design(context: StudyContext, study: Study) -> Iterator[Experiment]:
+    context.needs_hooks("the colour study")
     trials = {f"{trial.picture} to {trial.concept}": trial for trial in study.trials}
     if len(trials) < len(study.trials):
-        brief.complain("two trials have the same picture and concept", "trials")
-    methods = brief.methods("method", [study.method], VECTOR_METHODS)
-    for subject, method, (name, trial) in product(brief.subjects(study.models), methods, trials.items()):
-        picture = Picture.of(encode(Image.new("RGB", SIZE, trial.picture)))
-        asked = subject.spec.prefix.strip(), study.question, MAX_NEW_TOKENS, Rubric("exact", (trial.concept,))
-        samples = [Sample(trial.picture, "test", (picture,), *asked, tuple(trial.words))]
-        brief.check_images(subject, name, samples)
-        for concept in brief.concepts([trial.concept], "trials"):
-            recipes = brief.recipes(subject, concept, method, brief.steered_layers(subject, study.layers))
-            points = product(recipes, alphas := brief.alphas(subject, study.alphas, method))
-            if not brief.allows(len(trials) * len(recipes) * len(alphas)):
+        context.complain("two trials have the same picture and concept", "trials")
+    methods = context.methods("method", [study.method], VECTOR_METHODS)
+    for subject, method, name in product(context.subjects(study.models), methods, trials):
+        samples = [_sample(subject, study, trials[name])]
+        context.check_images(subject, name, samples)
+        for concept in context.concepts([trials[name].concept], "trials"):
+            recipes = context.recipes(subject, concept, method, context.steered_layers(subject, study.layers))
+            alphas = context.alphas(subject, study.alphas, method)
+            if not context.allows(len(trials) * len(recipes) * len(alphas)):
                 return
-            cells = [Cell(subject.setup, Steering(concept.name, recipes[n], "image", n, alpha)) for n, alpha in points]
-            yield Experiment([Stage(brief.name, subject, f"{brief.name} {name}", "test", samples, [cells])])
+            cells = [
+                Cell(subject.setup, Steering(concept.name, recipes[layer], "image", layer, alpha))
+                for layer, alpha in product(recipes, alphas)
+            ]
+            yield Experiment([Stage(context.name, subject, f"{context.name} {name}", "test", samples, [cells])])
+
+
+def _sample(subject: Subject, study: Study, trial: Trial) -> Sample:
+    picture = Picture.of(encode(Image.new("RGB", SIZE, trial.picture)))
+    return Sample(
+        id=trial.picture,
+        split="test",
+        pictures=(picture,),
+        lead=subject.spec.prefix.strip(),
+        question=study.question,
+        max_new_tokens=MAX_NEW_TOKENS,
+        rubric=Rubric("exact", (trial.concept,)),
+        watched=tuple(trial.words),
+    )

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 
-from orchestrator.schema import Layers, Several
-from orchestrator.stage import Reading
+from orchestrator.job.schema import Layers, Several
 from orchestrator.studies import Experiment
-from orchestrator.studies.brief import Brief, StudySpec
+from orchestrator.studies.context import StudyContext, StudySpec
+from orchestrator.studies.stage import Reading
 
 
 class Study(StudySpec):
@@ -14,10 +14,14 @@ class Study(StudySpec):
     layers: Layers | None = None
 
 
-def design(brief: Brief, study: Study) -> Iterator[Experiment]:
-    for subject, concept in product(brief.subjects(study.models), brief.concepts(study.concepts)):
-        if release := brief.materials.release(subject):
-            depth = subject.backbone.checkpoint.depth
-            layers = brief.layers(subject, study.layers or [n for n in range(depth) if n in release.layers], depth)
-            recipes = brief.recipes(subject, concept, "sae", layers).items()
-            yield Experiment(readings=[Reading(brief.name, subject.name, concept.name, *each) for each in recipes])
+def design(context: StudyContext, study: Study) -> Iterator[Experiment]:
+    for subject, concept in product(context.subjects(study.models), context.concepts(study.concepts)):
+        release = context.job.release(subject)
+        if not release:
+            continue
+        depth = subject.backbone.checkpoint.depth
+        with_an_sae = [layer for layer in range(depth) if layer in release.layers]
+        layers = context.layers(subject, study.layers or with_an_sae, depth)
+        recipes = context.recipes(subject, concept, "sae", layers)
+        readings = [Reading(context.name, subject.name, concept.name, layer, recipes[layer]) for layer in recipes]
+        yield Experiment(readings=readings)

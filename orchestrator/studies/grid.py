@@ -1,25 +1,25 @@
 """The grid study: sweep layers and alphas, or prompts, on train; choose; then test the choice against the baseline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Literal
 
 from pydantic import Field, PositiveInt, StrictBool
 
-from orchestrator.cells import Borrowing, Cell, Donated, Instructed, Prompting, Steering
-from orchestrator.materials import Subject
-from orchestrator.schema import EVERY_METHOD, Alphas, Layers, Several
+from orchestrator.job.resolved import Subject
+from orchestrator.job.schema import EVERY_METHOD, Alphas, Layers, Several
 from orchestrator.search import SEARCHES
 from orchestrator.studies import Selection
-from orchestrator.studies.brief import DONORS, VECTOR_METHODS, Brief, StudySpec
+from orchestrator.studies.cells import Borrowing, Cell, Donated, Instructed, Prompting, Steering
+from orchestrator.studies.context import DONORS, VECTOR_METHODS, StudyContext, StudySpec
 from steering.concepts import Concept
-from steering.methods.gauge import Gauge
-from steering.methods.imported import IMPORTED
-from steering.methods.random import RandomRecipe
 from steering.plugins import is_plugin
 from steering.registry import TARGETS
-from steering.vectors import Recipe
+from steering.vectors.methods.imported import IMPORTED
+from steering.vectors.methods.norms import ResidualNorms
+from steering.vectors.methods.random import RandomRecipe
+from steering.vectors.recipe import Recipe
 
 UNIT_LENGTH = ("probe", "sae")
 GRID_METHODS = (*VECTOR_METHODS, *DONORS, "random", "prompt")
@@ -40,65 +40,89 @@ class Study(StudySpec):
     search: str = "exact"
 
 
-def design(brief: Brief, study: Study) -> Iterator[Selection]:
-    brief.methods("alphas", [*study.alphas], [*VECTOR_METHODS, *DONORS, EVERY_METHOD])
-    brief.known("targets", TARGETS.what, study.targets, TARGETS.entries)
-    brief.known("search", SEARCHES.what, [study.search], SEARCHES.entries)
-    methods = brief.methods("methods", study.methods, GRID_METHODS)
+def design(context: StudyContext, study: Study) -> Iterator[Selection]:
+    context.methods("alphas", [*study.alphas], [*VECTOR_METHODS, *DONORS, EVERY_METHOD])
+    context.known("targets", TARGETS.what, study.targets, TARGETS.entries)
+    context.known("search", SEARCHES.what, [study.search], SEARCHES.entries)
+    methods = context.methods("methods", study.methods, GRID_METHODS)
     if study.operation == "replace" or DONORS.keys() & methods:
-        brief.needs_hooks("replacement, or vectors that differ for each sample")
+        context.needs_hooks("replacement, or vectors that differ for each sample")
     if study.relative and (DONORS.keys() & methods or not study.alphas):
-        brief.complain("this needs the study's own 'alphas', and vectors that are the same for each sample", "relative")
-    listed = brief.concepts(study.concepts or [])
-    subjects, datasets = brief.subjects(study.models), brief.datasets(study.datasets)
+        context.complain(
+            "this needs the study's own 'alphas', and vectors that are the same for each sample", "relative"
+        )
+    listed = context.concepts(study.concepts or [])
+    subjects = context.subjects(study.models)
+    datasets = context.datasets(study.datasets)
     for subject in subjects if study.layers else ():  # also when no dataset could be read
-        brief.steered_layers(subject, study.layers)
-    per_concept = sum(_size(study, subject, method) for subject, method in product(subjects, methods))
-    if not brief.allows(per_concept * len(datasets) * (len(listed) or 1)):
+        context.steered_layers(subject, study.layers)
+    concepts_each = len(listed) or 1
+    sizes = {subject: concepts_each * sum(_size(study, subject, method) for method in methods) for subject in subjects}
+    if not context.allows(sum(sizes.values()) * len(datasets)):
         return
+    targets_images = "image" in study.targets and methods != ["prompt"]
     for subject, dataset in product(subjects, datasets):
-        brief.check_images(subject, dataset.name, dataset.samples, "image" in study.targets and methods != ["prompt"])
-        brief.check_donors(dataset, methods)
-        concepts = listed or filter(None, [brief.materials.concept(dataset.spec.concept)])
-        groups = [g for c, method in product(concepts, methods) for g in _groups(brief, study, subject, c, method)]
-        train = replace(brief.stage(subject, dataset, "train"), groups=groups, search=study.search)
+        if not context.allows_pairs(sizes[subject], dataset):
+            return
+        context.check_images(subject, dataset.name, dataset.samples, targets_images)
+        context.check_donors(dataset, methods)
+        groups: list[list[Cell]] = []
+        own = context.job.concept(dataset.spec.concept)
+        for concept, method in product(listed or ([own] if own else []), methods):
+            groups += _groups(context, study, subject, concept, method)
+        train = replace(context.stage(subject, dataset, "train"), groups=groups, search=study.search)
         if len({cell.key for cell in train.cells}) < len(train.cells):
-            brief.complain("two of these concepts have the same sentences, or share an instruction", "concepts")
-        yield Selection([train, brief.stage(subject, dataset, "test")])
+            context.complain("two of these concepts have the same sentences, or share an instruction", "concepts")
+        yield Selection([train, context.stage(subject, dataset, "test")])
 
 
 def _size(study: Study, subject: Subject, method: str) -> int:
-    """About how many cells a method has, without making them."""
+    """Count about how many cells a method has, without making them."""
+    if method == "prompt":
+        return 0
     alphas = max(map(len, (study.alphas or subject.spec.alphas).values()), default=1)
     points = len(study.layers or subject.spec.layers or []) * alphas * len(study.targets)
-    return 0 if method == "prompt" else points * (study.seeds if method == "random" else 1)
+    return points * study.seeds if method == "random" else points
 
 
-def _groups(brief: Brief, study: Study, subject: Subject, concept: Concept, method: str) -> Iterator[list[Cell]]:
-    if method == "prompt":
-        texts = _instructions(brief, study, concept)
-        yield [Cell(subject.setup, Prompting(concept.name, Instructed(t), params={"instruction": t})) for t in texts]
-        return
-    layers = brief.steered_layers(subject, study.layers)
-    if not concept.sentences and "methods" not in study.model_fields_set:
+def _groups(context: StudyContext, study: Study, subject: Subject, concept: Concept, method: str) -> list[list[Cell]]:
+    """Return the groups of cells from each of which one is chosen."""
+    if method != "prompt" and not concept.sentences and "methods" not in study.model_fields_set:
         method = IMPORTED
-    if method in DONORS:
-        alphas = study.alphas.get(method, [1.0])
-        donors = Donated(0), Donated(1) if DONORS[method] > 1 else None
-        for target in study.targets:
-            yield [
-                Cell(subject.setup, Borrowing(concept.name, *donors, target, *point))
-                for point in _points(layers, alphas)
-            ]
-        return
-    if method == "random":
-        vectors = list(_controls(brief, study, subject, concept, layers))
+    groups: Iterable[Sequence[Steering | Borrowing | Prompting]]
+    if method == "prompt":
+        texts = _instructions(context, study, concept)
+        groups = [[Prompting(concept.name, Instructed(text), params={"instruction": text}) for text in texts]]
+    elif method in DONORS:
+        groups = _borrowings(context, study, subject, concept, method)
     else:
-        vectors = [(brief.recipes(subject, concept, method, layers), brief.alphas(subject, study.alphas, method))]
-    how = study.operation, Gauge.of(subject.itself) if study.relative else None
+        groups = _steerings(context, study, subject, concept, method)
+    return [[Cell(subject.setup, change) for change in group] for group in groups]
+
+
+def _borrowings(
+    context: StudyContext, study: Study, subject: Subject, concept: Concept, method: str
+) -> Iterator[list[Borrowing]]:
+    points = _points(context.steered_layers(subject, study.layers), study.alphas.get(method, [1.0]))
+    contrast = Donated(1) if "contrast" in DONORS[method] else None
+    for target in study.targets:
+        yield [Borrowing(concept.name, Donated(0), contrast, target, layer, alpha) for layer, alpha in points]
+
+
+def _steerings(
+    context: StudyContext, study: Study, subject: Subject, concept: Concept, method: str
+) -> Iterator[list[Steering]]:
+    layers = context.steered_layers(subject, study.layers)
+    if method == "random":
+        vectors = list(_controls(context, study, subject, concept, layers))
+    else:
+        vectors = [(context.recipes(subject, concept, method, layers), context.alphas(subject, study.alphas, method))]
+    norms = ResidualNorms.of(subject.itself) if study.relative else None
     for (recipes, alphas), target in product(vectors, study.targets):
-        points = _points(recipes, alphas)
-        yield [Cell(subject.setup, Steering(concept.name, recipes[n], target, n, alpha, *how)) for n, alpha in points]
+        yield [
+            Steering(concept.name, recipes[layer], target, layer, alpha, study.operation, norms)
+            for layer, alpha in _points(recipes, alphas)
+        ]
 
 
 def _points(layers: Iterable[int], alphas: list[float]) -> list[tuple[int, float]]:
@@ -107,26 +131,29 @@ def _points(layers: Iterable[int], alphas: list[float]) -> list[tuple[int, float
 
 
 def _controls(
-    brief: Brief, study: Study, subject: Subject, concept: Concept, layers: list[int]
+    context: StudyContext, study: Study, subject: Subject, concept: Concept, layers: list[int]
 ) -> Iterator[tuple[dict[int, Recipe], list[float]]]:
     """For each seed, a random vector with the length and the alphas of each kind of real one."""
     real = study.like or [m for m in study.methods if m in VECTOR_METHODS or is_plugin(m)] or ["mean_shift"]
     alphas: dict[str | None, list[float]] = {}
-    for method in brief.methods("like", real, VECTOR_METHODS):
-        alphas.setdefault(None if method in UNIT_LENGTH else method, []).extend(
-            brief.alphas(subject, study.alphas, method)
-        )
-    for like, seed in product(alphas, range(brief.materials.spec.seed, brief.materials.spec.seed + study.seeds)):
-        alike = next(iter(brief.recipes(subject, concept, like, layers).values()), None) if like else None
-        sentences = concept.sentences or Gauge.of(subject.backbone).sentences  # Any show the width and the depth.
+    for method in context.methods("like", real, VECTOR_METHODS):
+        length = None if method in UNIT_LENGTH else method
+        alphas.setdefault(length, []).extend(context.alphas(subject, study.alphas, method))
+    first_seed = context.job.spec.seed
+    for like, seed in product(alphas, range(first_seed, first_seed + study.seeds)):
+        alike = next(iter(context.recipes(subject, concept, like, layers).values()), None) if like else None
+        sentences = (
+            concept.sentences or ResidualNorms.of(subject.backbone).sentences
+        )  # Any show the width and the depth.
         recipe = RandomRecipe(subject.backbone, sentences, "random", seed, alike)
         yield dict.fromkeys(layers, recipe), list(dict.fromkeys(alphas[like]))
 
 
-def _instructions(brief: Brief, study: Study, concept: Concept) -> list[str]:
+def _instructions(context: StudyContext, study: Study, concept: Concept) -> list[str]:
     """All of them, or as many as the study asks for, evenly spread over the list."""
-    if not (size := len(concept.instructions)):
+    size = len(concept.instructions)
+    if not size:
         advice = "write some with `orchestrator instructions`, and name the file under the concept's 'instructions'"
-        brief.complain(f"the concept '{concept.name}' has no instructions: {advice}", "methods")
+        context.complain(f"the concept '{concept.name}' has no instructions: {advice}", "methods")
     count = min(study.instructions or size, size)
     return [concept.instructions[number * size // count] for number in range(count)]

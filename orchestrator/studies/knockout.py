@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from orchestrator.cells import Blinding, Cell
-from orchestrator.schema import Layers, Several
+from orchestrator.job.schema import Layers, Several
 from orchestrator.studies import Experiment
-from orchestrator.studies.brief import Brief, StudySpec
+from orchestrator.studies.cells import Cell, ImageKnockout
+from orchestrator.studies.context import StudyContext, StudySpec
 
 
 class Study(StudySpec):
@@ -15,12 +15,14 @@ class Study(StudySpec):
     layers: Layers | None = None
 
 
-def design(brief: Brief, study: Study) -> Iterator[Experiment]:
-    brief.needs_hooks("a knock-out")
-    for subject, dataset in product(brief.subjects(study.models), brief.datasets(study.datasets)):
+def design(context: StudyContext, study: Study) -> Iterator[Experiment]:
+    context.needs_hooks("a knock-out")
+    for subject, dataset in product(context.subjects(study.models), context.datasets(study.datasets)):
         depth = subject.setup.checkpoint.depth - 1  # No block comes after the last.
-        cells = [Cell(subject.setup, Blinding(n)) for n in brief.layers(subject, study.layers or range(depth), depth)]
+        cells = [
+            Cell(subject.setup, ImageKnockout(n)) for n in context.layers(subject, study.layers or range(depth), depth)
+        ]
         # On train, since a range of layers may be chosen from it.
-        stage = brief.stage(subject, dataset, "train")
-        brief.check_images(subject, dataset.name, stage.samples, targeted=True)
+        stage = context.stage(subject, dataset, "train")
+        context.check_images(subject, dataset.name, stage.samples, targeted=True)
         yield Experiment([replace(stage, groups=[cells])])

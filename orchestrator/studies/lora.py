@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from orchestrator.cells import Cell, Finetuning
-from orchestrator.schema import Layers, Several
+from orchestrator.job.schema import Layers, Several
 from orchestrator.studies import Selection
-from orchestrator.studies.brief import Brief, StudySpec
+from orchestrator.studies.cells import Cell, Finetuning
+from orchestrator.studies.context import StudyContext, StudySpec
 from steering.errors import require_extra
-from workers.lora import LoraRecipe, lessons_key
+from workers.lora import LoraRecipe, training_key
 
 
 class Study(StudySpec):
@@ -25,21 +25,24 @@ class Study(StudySpec):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
 
-def design(brief: Brief, study: Study) -> Iterator[Selection]:
-    brief.needs_hooks("LoRA adapters")
-    with brief.materials.file.at("studies", brief.name, "kind"):
+def design(context: StudyContext, study: Study) -> Iterator[Selection]:
+    context.needs_hooks("LoRA adapters")
+    with context.job.file.at("studies", context.name, "kind"):
         require_extra("lora", "peft")
-    pairs = list(product(brief.subjects(study.models), brief.datasets(study.datasets)))
-    if not brief.allows(len(pairs) * len(study.ranks) * len(study.alphas) * len(study.rates)):
+    pairs = list(product(context.subjects(study.models), context.datasets(study.datasets)))
+    if not context.allows(len(pairs) * len(study.ranks) * len(study.alphas) * len(study.rates)):
         return
     for subject, dataset in pairs:
-        layers = tuple(sorted(brief.layers(subject, study.layers, subject.setup.checkpoint.depth)))
+        layers = tuple(sorted(context.layers(subject, study.layers, subject.setup.checkpoint.depth)))
         fit, held_out = dataset.tuning()
-        samples = list(brief.stage(subject, dataset, "train", fit).samples)
-        lessons, rest = lessons_key(samples), (study.epochs, study.dropout, brief.materials.spec.seed)
+        samples = list(context.stage(subject, dataset, "train", fit).samples)
+        training = training_key(samples)
+        seed = context.job.spec.seed
         # Ties go to the lower rank, then alpha, then rate.
-        points = sorted(product(study.ranks, study.alphas, study.rates))
-        recipes = [LoraRecipe(subject.setup, lessons, layers, *point, *rest) for point in points]
+        recipes = [
+            LoraRecipe(subject.setup, training, layers, rank, alpha, rate, study.epochs, study.dropout, seed)
+            for rank, alpha, rate in sorted(product(study.ranks, study.alphas, study.rates))
+        ]
         cells = [Cell(subject.setup, Finetuning(dataset.spec.concept, recipe, samples)) for recipe in recipes]
-        validation = replace(brief.stage(subject, dataset, "validation", held_out), groups=[cells])
-        yield Selection([validation, brief.stage(subject, dataset, "test")])
+        validation = replace(context.stage(subject, dataset, "validation", held_out), groups=[cells])
+        yield Selection([validation, context.stage(subject, dataset, "test")])

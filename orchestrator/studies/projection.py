@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import product
 
-from orchestrator.schema import Layers, Several
-from orchestrator.stage import Reading
+from orchestrator.job.schema import Layers, Several
 from orchestrator.studies import Experiment
-from orchestrator.studies.brief import Brief, StudySpec
-from steering.methods.projection import Projection
+from orchestrator.studies.context import StudyContext, StudySpec
+from orchestrator.studies.stage import Reading
+from steering.vectors.methods.projection import Projection
 
 
 class Study(StudySpec):
@@ -15,8 +15,8 @@ class Study(StudySpec):
     layers: Layers | None = None
 
 
-def design(brief: Brief, study: Study) -> Iterator[Experiment]:
-    for subject, concept in product(brief.subjects(study.models), brief.concepts(study.concepts)):
+def design(context: StudyContext, study: Study) -> Iterator[Experiment]:
+    for subject, concept in product(context.subjects(study.models), context.concepts(study.concepts)):
         recipe = Projection(subject.backbone, concept.sentences, "projection", 0)
-        layers = brief.layers(subject, study.layers, subject.backbone.checkpoint.depth)
-        yield Experiment(readings=[Reading(brief.name, subject.name, concept.name, n, recipe) for n in layers])
+        layers = context.layers(subject, study.layers, subject.backbone.checkpoint.depth)
+        yield Experiment(readings=[Reading(context.name, subject.name, concept.name, n, recipe) for n in layers])

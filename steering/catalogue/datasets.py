@@ -42,9 +42,10 @@ def _cv_bench(task: str, train: int, concept: str) -> Benchmark:
 
 def _whats_up_question(row: Row, number: int) -> Question:
     """The right caption comes first in the source, so the options are rotated."""
-    captions, turn = row["caption_options"], number % len(row["caption_options"])
+    captions = row["caption_options"]
+    turn = number % len(captions)
     choices = tuple(captions[turn:] + captions[:turn])
-    answer = "ABCD"[(row["TARGET"] - turn) % len(choices)]
+    answer = "ABCD"[(row.get("TARGET", 0) - turn) % len(choices)]
     text = "Please select the correct caption for the image:" + listing(choices)
     return Question(number, row["image_options"], text, [f"({answer})"], choices)
 
@@ -55,10 +56,11 @@ def _whats_up(part: str, rows: int) -> Benchmark:
         (f"ServiceNow/whatsup_controlled_images_{part}_inference_test",),
         f"*Controlled_Images_{part.upper()}*",
         rows,
-        ("image_options", "caption_options", "TARGET"),
+        ("image_options", "caption_options"),
         _whats_up_question,
         {"validation": 50, "test": rows - 50},
         LETTER | {"concept": SPATIAL},
+        optional_columns=("TARGET",),
     )
 
 

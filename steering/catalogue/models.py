@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from steering.models.checkpoint import Checkpoint
+
 NATURAL_ALPHAS = [0.1, 0.2, 0.4, 0.6, 0.8, 1.0]
 
 
@@ -47,18 +49,26 @@ MODELS = {
     },
 }
 
-# Enough of each config to cost a job before its gated repositories are open: the config, and about how many bytes.
+# Enough to cost a job before its gated repositories are open: part of each config, and the parameters in billions.
 _GEMMA_2B = {"model_type": "gemma2", "hidden_size": 2304, "num_hidden_layers": 26, "num_image_tokens": 1024}
 _GEMMA_9B = _GEMMA_2B | {"hidden_size": 3584, "num_hidden_layers": 42}
 _LLAMA_8B = {"model_type": "llama", "hidden_size": 4096, "num_hidden_layers": 32}
 _IDEFICS = {"model_type": "idefics3", "text_config": _LLAMA_8B, "vision_config": {"image_size": 364, "patch_size": 14}}
 OUTLINES: dict[str, tuple[dict[str, Any], float]] = {
-    "google/paligemma2-3b-mix-448": ({"model_type": "paligemma", "text_config": _GEMMA_2B}, 6e9),
-    "google/paligemma2-10b-mix-448": ({"model_type": "paligemma", "text_config": _GEMMA_9B}, 19e9),
-    "HuggingFaceM4/Idefics3-8B-Llama3": (_IDEFICS, 17e9),
-    "google/gemma-2-2b": (_GEMMA_2B, 10e9),
-    "google/gemma-2-9b": (_GEMMA_9B, 37e9),
-    "meta-llama/Llama-3.1-8B-Instruct": (_LLAMA_8B, 16e9),
-    "google/gemma-2-9b-it": (_GEMMA_9B, 18e9),
-    "google/gemma-2-27b-it": (_GEMMA_2B | {"hidden_size": 4608, "num_hidden_layers": 46}, 54e9),
+    "google/paligemma2-3b-mix-448": ({"model_type": "paligemma", "text_config": _GEMMA_2B}, 3.03),
+    "google/paligemma2-10b-mix-448": ({"model_type": "paligemma", "text_config": _GEMMA_9B}, 9.66),
+    "HuggingFaceM4/Idefics3-8B-Llama3": (_IDEFICS, 8.46),
+    "google/gemma-2-2b": (_GEMMA_2B, 2.61),
+    "google/gemma-2-9b": (_GEMMA_9B, 9.24),
+    "meta-llama/Llama-3.1-8B-Instruct": (_LLAMA_8B, 8.03),
+    "google/gemma-2-9b-it": (_GEMMA_9B, 9.24),
+    "google/gemma-2-27b-it": (_GEMMA_2B | {"hidden_size": 4608, "num_hidden_layers": 46}, 27.2),
 }
+
+
+def outline(repo: str) -> Checkpoint | None:
+    """Return a checkpoint that can be costed but not run, if the repository is one of the papers'."""
+    if repo not in OUTLINES:
+        return None
+    config, billions = OUTLINES[repo]
+    return Checkpoint.of(repo, "", config, {"model.safetensors": int(billions * 1e9)})

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from steering.datasets.rows import read_rows
 from steering.errors import InputError
-from steering.portable import Portable
-from steering.rows import read_rows
+from steering.vectors.files import VectorFile
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.csv"))}
 UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"  # Thai, Lao, Japanese and Chinese have no gaps between words.
@@ -39,9 +40,10 @@ class Concept:
     sentences: tuple[Sentence, ...]
     definition: str | None = None  # for an LLM that judges SAE features
     instructions: tuple[str, ...] = ()  # for the prompting baseline
-    vector: Portable | None = None  # for the method `imported`
+    vector: VectorFile | None = None  # for the method `imported`
 
 
+@cache
 def built_in(name: str) -> Concept:
     instructions = BUILT_IN[name].parent / "instructions" / f"{name}.csv"
     listed = read_instructions(instructions) if instructions.exists() else ()

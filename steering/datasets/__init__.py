@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from steering.datasets.pictures import Picture
 from steering.errors import AccessError
-from steering.pictures import Picture
 
 SPLITS = ("train", "validation", "test")
+PLACEHOLDER = "<image>"  # in a question, where an image goes
 
-Column = Literal["id", "image", "question", "answer", "answer_index", "choices", "split", "donor", "contrast"]
+Column = Literal["id", "image", "question", "answer", "answer_index", "choices", "split", "group", "donor", "contrast"]
 Columns = dict[Column, list[str]]  # ours -> theirs
 
 
@@ -29,7 +30,7 @@ class Settings:
 
 @dataclass
 class NotFetched(Exception):
-    """A hub dataset's items are not on this machine yet. This is what a plan can know of them."""
+    """A dataset's items are not downloaded or drawn yet. This is what a plan can know of them."""
 
     sizes: dict[str, int]  # by split
     nbytes: int | None
@@ -47,3 +48,7 @@ class Item:
     split: str
     where: str  # for messages
     donors: tuple[str, ...] = ()
+    group: str | None = None
+    answer_index: int | None = None  # if the answer was given as a place among the choices
+    has_decimal_commas: bool = False  # whether a comma in its answers, if they are numbers, is the decimal mark
+    ignored_choices: str | None = None  # a column that is not read, though its name suggests options

@@ -1,9 +1,9 @@
-"""The user's own questions, from a CSV, JSON Lines or Parquet file."""
+"""The user's own questions, from a CSV, JSON or Parquet file."""
 
 from steering.datasets import Item, Settings
 from steering.datasets.mapping import items
+from steering.datasets.rows import read_rows
 from steering.errors import InputError
-from steering.rows import read_rows
 
 
 def read(settings: Settings) -> list[Item]:

@@ -1,16 +1,29 @@
 """The images that rows name or hold."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from steering.datasets.lists import parse_list
+from steering.datasets.pictures import Picture
+from steering.datasets.rows import Row, as_text, path_from
 from steering.errors import InputError
-from steering.pictures import MOST_PIXELS, Picture
-from steering.rows import Row, as_text
 
 MISSING_SHOWN = 10
+IMAGE_FILE = re.compile(
+    r"\.(?:a?png|jpe?g|jfif|jp2|jxl|webp|gif|bmp|tiff?|avif|hei[cf]|p[bgpn]m|tga|dcm)\b|^data:image/", re.I
+)
+
+
+def holds_an_image(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(holds_an_image, value))
+    if isinstance(value, dict):
+        return any(map(holds_an_image, value.values()))
+    return isinstance(value, bytes) or bool(IMAGE_FILE.search(str(value)))
 
 
 def pictures_in(rows: Sequence[Row], folder: Path) -> list[tuple[Picture, ...]]:
@@ -25,7 +38,7 @@ def pictures_in(rows: Sequence[Row], folder: Path) -> list[tuple[Picture, ...]]:
         missing[MISSING_SHOWN:] = [f"and {len(missing) - MISSING_SHOWN} more"]
     if missing:
         raise InputError("\n".join(missing))
-    picture_of = cache(_picture)
+    picture_of = cache(Picture.checked)
     pictures = []
     for row, sources in named:
         try:
@@ -42,14 +55,7 @@ def _sources(value: Any, folder: Path) -> list[Path | bytes]:
         return _sources(value.get("bytes") or value.get("path"), folder)
     if value is None or isinstance(value, bytes):
         return [value] if value else []
-    return [folder / Path(name.strip()).expanduser() for name in as_text(value).split("|")]
-
-
-def _picture(source: Path | bytes) -> Picture:
-    try:
-        picture = Picture.of(source)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    if picture.is_too_large:
-        raise InputError(f"{getattr(source, 'name', 'the image')} has over {MOST_PIXELS // 10**6} million pixels")
-    return picture
+    text = as_text(value)
+    listed = parse_list(text)
+    names = text.split("|") if listed is None else filter(None, listed)
+    return [path_from(folder, name.strip()) for name in names]

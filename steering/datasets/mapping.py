@@ -1,82 +1,122 @@
 """Turn rows into items, by our column names or by the job's mapping of them."""
 
-import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import get_args
+from string import ascii_uppercase
+from typing import Any, get_args
 
 from steering.datasets import SPLITS, Column, Columns, Item
-from steering.datasets.images import pictures_in
+from steering.datasets.images import holds_an_image, pictures_in
+from steering.datasets.lists import parse_list
+from steering.datasets.pictures import Picture
+from steering.datasets.rows import Row, as_text, is_blank
 from steering.errors import InputError, unknown
 from steering.identity import key
-from steering.pictures import Picture
-from steering.rows import Row, as_text
 
 LISTS = ("image", "answer", "choices")  # Several columns may feed each of these.
 IMAGE_COLUMN = re.compile(r"images?[ _]?(\d{0,3})")
-IMAGE_FILE = re.compile(r"\.(png|jpe?g|webp|gif|bmp|tiff?)\b", re.IGNORECASE)
+LIKE_AN_IMAGE_COLUMN = re.compile(r"(?:image|img|photo|picture|pic)s?[ _]?(?:path|file|filename|name|url|bytes|\d+)?")
+LIKE_A_CHOICES_COLUMN = re.compile(r"(?:answer_)?(?:options?|choices?|candidates|endings)[ _]?(?:[a-e]|\d)?|[ab]")
+SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(["val", "valid", "dev"], "validation")
 TEST_ONE_IN = 4
+CHOICES_ADVICE = 'write them as left|right or as ["left", "right"]'
+
+Sources = dict[str, list[str]]  # our column -> the columns that feed it
 
 
-def sources(names: Iterable[str], mapping: Columns, origin: str, blanks: Collection[str] = ()) -> dict[str, list[str]]:
+def sources(names: Iterable[str], mapping: Columns, origin: str, blanks: Collection[str] = ()) -> Sources:
     """Return the columns that feed each of ours: those that the job maps, or else the one of the same name."""
     present = dict.fromkeys(name.strip().lower() for name in names)
-    numbered = sorted(filter(None, map(IMAGE_COLUMN.fullmatch, present)), key=lambda match: int(match[1] or 0))
-    found = {ours: [ours] * (ours in present) for ours in get_args(Column)}
-    found |= {"image": [match[0] for match in numbered], "answer_index": []}
+    found = {ours: [ours] if ours in present else [] for ours in get_args(Column)}
+    numbered = filter(None, map(IMAGE_COLUMN.fullmatch, present))
+    found["image"] = [match[0] for match in sorted(numbered, key=lambda match: int(match[1] or 0))]
+    found["answer_index"] = []
     for ours, theirs in mapping.items():
         found[ours] = [name.strip().lower() for name in theirs]
         if len(theirs) > 1 and ours not in LISTS:
             raise InputError(f"only one column can be the {ours}")
-        if stray := next((name for name in found[ours] if name not in present and name not in blanks), None):
-            raise InputError(f"{origin}: {unknown('column', stray, present)}")
-    if lacking := "question" if not found["question"] else not (found["answer"] or found["answer_index"]) and "answer":
-        raise InputError(f"{origin} has no column '{lacking}': map one under 'columns', from {', '.join(present)}")
+        for name in found[ours]:
+            if name not in present and name not in blanks:
+                raise InputError(f"{origin}: {unknown('column', name, present)}")
+    required = {"question": found["question"], "answer": found["answer"] + found["answer_index"]}
+    for name, columns in required.items():
+        if not columns:
+            raise InputError(f"{origin} has no column '{name}': map one under 'columns', from {', '.join(present)}")
     return found
 
 
 def items(given: Sequence[Row], folder: Path, mapping: Columns, seed: int) -> list[Item]:
-    found = sources((name for row in given for name in row.values), mapping, given[0].where, given[0].blanks)
-    # Under another header the images would be ignored, and the model would answer blind.
-    for column, value in given[0].values.items() if not found["image"] and "image" not in mapping else ():
-        if not any(column in used for used in found.values()) and IMAGE_FILE.search(str(value)):
-            raise given[0].error(f"the column '{column}' names an image; call it 'image'")
+    names = dict.fromkeys(name for row in given for name in row.values)
+    found = sources(names, mapping, given[0].where, given[0].blanks)
+    unused = [name for name in names if not any(name in columns for columns in found.values())]
+    if not found["image"] and "image" not in mapping:
+        _refuse_ignored_images(given, unused)
+    ignored_choices = None if "choices" in mapping else next(filter(LIKE_A_CHOICES_COLUMN.fullmatch, unused), None)
     rows = [_mapped(row, found) for row in given]
-    for column in ("id", "split", "question", "answer_index" if found["answer_index"] else "answer"):
-        if found[column] and (bare := [row for row in rows if column not in row.values]):
-            raise bare[0].error(f"no value for '{column}', though other rows have one")
+    _check_filled(rows, found)
 
     by_id: dict[str, Item] = {}
     first_seen: dict[object, Item] = {}
     for number, (row, pictures) in enumerate(zip(rows, pictures_in(rows, folder), strict=True), 1):
+        choices = _choices(row)
+        index = _answer_index(row, choices)
+        answers = _answers(row, choices) if index is None else (choices[index],)
         item = Item(
             id=_whole(row.text("id")) or str(number),
             pictures=pictures,
             question=row.text("question"),
-            answers=_answers(row),
-            choices=_choices(row),
+            answers=answers,
+            answer_index=index,
+            choices=choices,
             split=_split(row, pictures, seed),
             where=row.where,
             donors=tuple(takewhile(bool, map(row.text, ("donor", "contrast")))),
+            group=_whole(row.text("group")) or None,
+            has_decimal_commas=row.has_decimal_commas and any("," in answer for answer in answers),
+            ignored_choices=ignored_choices,
         )
         if item.id in by_id:
             raise row.error(f"the id '{item.id}' is also at {by_id[item.id].where}")
-        twin = first_seen.setdefault((pictures, item.question, item.choices), item)
+        wording = "".join(item.question.casefold().split())
+        twin = first_seen.setdefault((pictures, wording, choices), item)
         if twin.split != item.split and found["split"]:
             raise row.error(f"this {item.split} sample is also in {twin.split}, at {twin.where}")
         by_id[item.id] = replace(item, split=twin.split)  # Their ids may hash apart.
     return list(by_id.values())
 
 
-def _mapped(row: Row, found: dict[str, list[str]]) -> Row:
+def _refuse_ignored_images(rows: Sequence[Row], unused: Sequence[str]) -> None:
+    """Under another header the images would be ignored, and the model would answer blind."""
+    for row in rows:
+        for column in filter(row.values.__contains__, unused):
+            if LIKE_AN_IMAGE_COLUMN.fullmatch(column) or holds_an_image(row.values[column]):
+                advice = f"add 'columns: {{image: {column}}}' to the dataset, or 'image: []' if it does not"
+                raise row.error(f"the column '{column}' names an image, it seems; {advice}")
+
+
+def _check_filled(rows: Sequence[Row], found: Sources) -> None:
+    answer = "answer_index" if found["answer_index"] else "answer"
+    for column in filter(found.get, ("id", "split", "group", "question", answer)):
+        for row in rows:
+            if column not in row.values:
+                raise row.error(f"no value for '{column}', though other rows have one")
+
+
+def _mapped(row: Row, found: Sources) -> Row:
+    """Return the row under our column names."""
     filled = [name in row.values for name in found["choices"]]
     if filled != sorted(filled, reverse=True):  # The later ones would move up, and the answer with them.
         raise row.error(f"the choice '{found['choices'][filled.index(False)]}' is blank, but a later one is not")
-    held = {ours: [row.values[name] for name in theirs if name in row.values] for ours, theirs in found.items()}
-    return Row(row.where, {ours: each if len(found[ours]) > 1 else each[0] for ours, each in held.items() if each})
+    values = {}
+    for ours, theirs in found.items():
+        held = [row.values[name] for name in theirs if name in row.values]
+        if held:
+            values[ours] = held if len(theirs) > 1 else held[0]
+    return replace(row, values=values)
 
 
 def _whole(text: str) -> str:
@@ -84,37 +124,68 @@ def _whole(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
 
 
-def _answers(row: Row) -> tuple[str, ...]:
-    if index := _whole(row.text("answer_index")):
-        if not index.isdecimal() or int(index) >= len(choices := _choices(row)):
-            raise row.error(f"'answer_index' counts the choices from 0, and there is none at {index}")
-        return (choices[int(index)],)
+def _answers(row: Row, choices: tuple[str, ...]) -> tuple[str, ...]:
     answers = row.values["answer"]
     if not isinstance(answers, list):
-        return (text if (text := row.text("answer")) in _choices(row) else _whole(text),)
-    if not (texts := [Row(row.where, {"answer": answer}).text("answer") for answer in answers if answer is not None]):
+        text = row.text("answer")
+        if text in choices:
+            return (text,)
+        answers = _listed_answers(row, text)
+        if answers is None:
+            return (_whole(text),)
+    texts = tuple(row.as_text("answer", answer) for answer in answers if answer is not None)
+    if not texts:
         raise row.error("the list of answers is empty")
-    return tuple(texts)
+    return texts
+
+
+def _listed_answers(row: Row, text: str) -> list[str | None] | None:
+    """Return the answers that a field lists, as pandas writes them, or None if it is one answer."""
+    listed = parse_list(text)
+    has_quotes = "'" in text or '"' in text
+    if text.startswith(("[{", "['", '["')) and text.endswith("]") and listed is None:
+        raise row.error('the answer looks like a list, but not of plain texts; write it as ["tea", "a tea"]')
+    if listed and not has_quotes:
+        raise row.error(f'{text} may be one answer or a list of them; write ["{text}"], or put each in quotes')
+    return listed
+
+
+def _answer_index(row: Row, choices: tuple[str, ...]) -> int | None:
+    index = _whole(row.text("answer_index"))
+    if not index:
+        return None
+    if not index.isdecimal() or int(index) >= len(choices):
+        raise row.error(f"'answer_index' counts the choices from 0, and there is none at {index}")
+    return int(index)
 
 
 def _choices(row: Row) -> tuple[str, ...]:
-    choices = row.values.get("choices", [])
-    if not isinstance(choices, list):
+    given: Any = row.values.get("choices", [])
+    if not isinstance(given, list):
         text = row.text("choices")
-        try:
-            choices = json.loads(text) if text.startswith("[") else text.split("|")
-        except json.JSONDecodeError as error:
-            raise row.error('write choices as left|right or as ["left", "right"]') from error
+        given = parse_list(text)
+        if given is None and text.startswith("[") and "|" not in text:
+            raise row.error(f"the choices cannot be read; {CHOICES_ADVICE}")
+        given = given or text.split("|")
+    choices = list(given)
+    while choices and is_blank(choices[-1]):  # Tables pad the rows that have fewer.
+        choices.pop()
+    for letter, choice in zip(ascii_uppercase, choices, strict=False):
+        if is_blank(choice):
+            raise row.error(f"choice {letter} is blank or null, but a later one is not")
     if len(choices) == 1:
-        raise row.error('there is only one choice; write them as left|right or as ["left", "right"]')
+        raise row.error(f"there is only one choice; {CHOICES_ADVICE}")
+    if any(isinstance(choice, list | dict) for choice in choices):
+        raise row.error(f"each choice must be a text or a number; {CHOICES_ADVICE}")
     return tuple(map(as_text, choices))
 
 
 def _split(row: Row, pictures: tuple[Picture, ...], seed: int) -> str:
-    if split := row.text("split").lower():
-        if split not in SPLITS:
-            raise row.error(unknown("split", split, SPLITS))
-        return split
+    named = row.text("split").lower()
+    if named and named not in SPLIT_NAMES:
+        raise row.error(unknown("split", named, SPLITS))
+    if named:
+        return SPLIT_NAMES[named]
     # By content, so that added rows never move old ones, and all questions about one image stay together.
     subject = pictures[0].digest if pictures else _whole(row.text("id")) or row.text("question")
     return "train" if key("split", seed, subject) % TEST_ONE_IN else "test"

@@ -2,13 +2,19 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
 from itertools import count, product
+from typing import Any, NamedTuple
 
+import PIL
 from PIL import Image, ImageDraw
 
-from steering.datasets import Item, Settings
-from steering.pictures import Picture, encode
+from steering.cache import is_remembered, remembered
+from steering.datasets import Item, NotFetched, Settings
+from steering.datasets.pictures import Picture, encode
+from steering.identity import digest
 
+VERSION = 1  # Raise it when a scene changes, to set aside the remembered hashes.
 SIDE = 256
 COLOURS = {"red": "#d62728", "blue": "#1f5fd0", "green": "#2ca02c", "orange": "#ff8c00", "purple": "#8e44ad"}
 SHAPES = {"circle": 48, "square": 4, "triangle": 3}  # corners
@@ -17,8 +23,17 @@ RELATIONS = (
     ("Is the {} to the left or to the right of the {}?", ("left", "right")),
     ("Is the {} above or below the {}?", ("above", "below")),
 )
+TEST_ONE_IN = 4
+MOST_DRAWN_BY_A_PLAN = 1000
 
-Scene = tuple[str, tuple[str], tuple[str, ...]]  # question, answer, choices
+
+class Scene(NamedTuple):
+    question: str
+    answer: str
+    choices: tuple[str, ...] = ()
+
+
+Painter = Callable[[ImageDraw.ImageDraw, random.Random], Scene]
 
 
 def counting(settings: Settings) -> list[Item]:
@@ -29,16 +44,47 @@ def spatial(settings: Settings) -> list[Item]:
     return _generate(_spatial_scene, settings)
 
 
-def _generate(paint: Callable[[ImageDraw.ImageDraw, random.Random], Scene], settings: Settings) -> list[Item]:
+def _generate(paint: Painter, settings: Settings) -> list[Item]:
     """Scene i depends on the seed and i alone, so a larger set starts with the smaller one. Every fourth is test."""
-    items: dict[Picture, Item] = {}
+    size = min(settings.size, TEST_ONE_IN * (settings.limit or settings.size))
+    subject = ("scenes", VERSION, PIL.__version__, paint.__name__, settings.seed, size)
+    if size <= MOST_DRAWN_BY_A_PLAN:
+        drawn = _distinct_scenes(paint, settings.seed, size)
+    elif settings.fetch or is_remembered(subject):
+        drawn = remembered(subject, partial(_distinct_scenes, paint, settings.seed, size))
+    else:
+        test = size // TEST_ONE_IN
+        raise NotFetched({"train": min(size - test, settings.limit or size), "test": test}, nbytes=0)
+
+    items = []
+    for number, (image, seed, (question, answer, choices)) in enumerate(drawn, 1):
+        picture = Picture(image, partial(_png, paint, seed))
+        split = "train" if number % TEST_ONE_IN else "test"
+        items.append(Item(str(number), (picture,), question, (answer,), tuple(choices), split, f"scene {number}"))
+    return items
+
+
+def _distinct_scenes(paint: Painter, seed: int, size: int) -> list[Any]:
+    """Return each scene's image hash, its own seed, and its question."""
+    scenes: dict[str, tuple[str, str, Scene]] = {}
     attempts = count()
-    while (number := len(items) + 1) <= settings.size:
-        image = Image.new("RGB", (SIDE, SIDE), "white")
-        scene = paint(ImageDraw.Draw(image), random.Random(f"{settings.seed}/{next(attempts)}"))
-        picture, split = Picture.of(encode(image)), "train" if number % 4 else "test"
-        items.setdefault(picture, Item(str(number), (picture,), *scene, split, f"scene {number}"))
-    return list(items.values())
+    while len(scenes) < size:
+        own_seed = f"{seed}/{next(attempts)}"
+        png, scene = _painted(paint, own_seed)
+        image = digest(png)
+        scenes.setdefault(image, (image, own_seed, scene))
+    return list(scenes.values())
+
+
+def _painted(paint: Painter, seed: str) -> tuple[bytes, Scene]:
+    image = Image.new("RGB", (SIDE, SIDE), "white")
+    scene = paint(ImageDraw.Draw(image), random.Random(seed))
+    return encode(image), scene
+
+
+def _png(paint: Painter, seed: str) -> bytes:
+    png, _ = _painted(paint, seed)
+    return png
 
 
 def _draw(canvas: ImageDraw.ImageDraw, shape: str, colour: str, x: int, y: int, radius: int) -> None:
@@ -46,18 +92,24 @@ def _draw(canvas: ImageDraw.ImageDraw, shape: str, colour: str, x: int, y: int, 
 
 
 def _counting_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
-    shape, number = rng.choice(list(SHAPES)), rng.randint(1, MOST_SHAPES)
+    shape = rng.choice(list(SHAPES))
+    number = rng.randint(1, MOST_SHAPES)
     for x, y in rng.sample(list(product(range(32, SIDE, 64), repeat=2)), number):
         _draw(canvas, shape, rng.choice(list(COLOURS)), x + rng.randint(-6, 6), y + rng.randint(-6, 6), 22)
-    return f"How many {shape}s are in the image?", (str(number),), ()
+    return Scene(f"How many {shape}s are in the image?", str(number))
 
 
 def _spatial_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
-    shapes, colours = rng.sample(list(SHAPES), 2), rng.sample(list(COLOURS), 2)
-    axis, side, line = rng.randrange(2), rng.randrange(2), rng.randint(70, SIDE - 70)
+    shapes = rng.sample(list(SHAPES), 2)
+    colours = rng.sample(list(COLOURS), 2)
+    axis = rng.randrange(2)
+    side = rng.randrange(2)
+    line = rng.randint(70, SIDE - 70)
     for shape, colour, place in zip(shapes, colours, (side, 1 - side), strict=True):
-        along, across = (64, 192)[place] + rng.randint(-16, 16), line + rng.randint(-10, 10)
+        along = (64, 192)[place] + rng.randint(-16, 16)
+        across = line + rng.randint(-10, 10)
         x, y = (across, along) if axis else (along, across)
         _draw(canvas, shape, colour, x, y, rng.randint(30, 42))
     question, choices = RELATIONS[axis]
-    return question.format(*map("{} {}".format, colours, shapes)), (choices[side],), choices
+    names = [f"{colour} {shape}" for colour, shape in zip(colours, shapes, strict=True)]
+    return Scene(question.format(*names), choices[side], choices)

@@ -13,4 +13,4 @@ def score(reply: str, rubric: Rubric) -> float:
     return nearest if nearest >= LEAST else 0.0
 
 
-METRIC = Metric(1, score=score)
+METRIC = Metric(2, score=score)

@@ -40,7 +40,8 @@ class Frequencies:
     """In how many of a split's images' references each n-gram occurs."""
 
     def __init__(self, references: Sequence[tuple[str, ...]]) -> None:
-        self.key, self.images = key("cider", sorted(references)), len(references)
+        self.key = key("cider", sorted(references))
+        self.images = len(references)
         self.counts: Counter[Gram] = Counter()
         for captions in references:
             self.counts.update({gram for words in map(tokens, captions) for n in ORDERS for gram in _grams(words, n)})
@@ -57,7 +58,8 @@ def _likeness(said: dict[Gram, float], reference: dict[Gram, float]) -> float:
 
 
 def score(reply: str, rubric: Rubric) -> float:
-    corpus, said = rubric.corpus, tokens(reply)
+    corpus = rubric.corpus
+    said = tokens(reply)
     assert isinstance(corpus, Frequencies)
     return SCALE * fmean(
         _likeness(corpus.weights(said, order), corpus.weights(reference, order))
@@ -67,4 +69,4 @@ def score(reply: str, rubric: Rubric) -> float:
     )
 
 
-METRIC = Metric(1, score=score, best=SCALE, survey=Frequencies)
+METRIC = Metric(2, score=score, best=SCALE, survey=Frequencies)

@@ -4,12 +4,16 @@ import re
 
 from steering.metrics import Metric
 from steering.metrics.choice import named_in, plain
+from steering.metrics.reply import is_broken
 
 
 def read(text: str, choices: tuple[str, ...]) -> int | None:
     opening = re.split(r"[,?\n]", text.strip())[0].replace("_", " ")
-    named = named_in(plain(opening), [plain(choice.replace("_", " ")) for choice in choices])
-    return named.pop() if len(named) == 1 else None
+    options = [choice.replace("_", " ") for choice in choices]
+    if opening in options:
+        return options.index(opening)
+    named = named_in(plain(opening), [plain(option) for option in options])
+    return named.pop() if len(named) == 1 and not is_broken(opening) else None
 
 
-METRIC = Metric(1, read)
+METRIC = Metric(2, read)

@@ -11,7 +11,8 @@ from steering.plugins import Plugin
 
 def metric(plugin: Plugin) -> Metric:
     def score(reply: str, rubric: Rubric) -> float | None:
-        if (value := plugin(reply, list(rubric.golds))) is None:
+        value = plugin(reply, list(rubric.golds))
+        if value is None:
             return None
         if not isinstance(value, Real | np.bool_) or not 0 <= float(value) <= 1:  # Exact search relies on the bounds.
             raise InputError(f"{plugin.name} gave {value!r:.40} for {reply!r:.60}; expected 0 to 1, or None")

@@ -13,7 +13,9 @@ def _value(text: str) -> float | None:
 
 
 def _matches(reply: str, gold: str) -> bool:
-    if (said := _value(reply)) is not None and (true := _value(gold)):
+    said = _value(reply)
+    true = _value(gold)
+    if said is not None and true:
         return abs(said - true) / abs(true) <= TOLERANCE
     return reply.lower() == gold.lower()
 
@@ -22,4 +24,4 @@ def score(reply: str, rubric: Rubric) -> float:
     return float(any(_matches(reply, gold) for gold in rubric.golds))
 
 
-METRIC = Metric(1, score=score)
+METRIC = Metric(2, score=score, is_numeric=True)

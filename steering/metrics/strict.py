@@ -12,19 +12,26 @@ def _cleaned(text: str) -> str:
 
 
 def _place(text: str) -> int | None:
-    return ascii_lowercase.index(match[1] or match[2]) if (match := LETTER.match(text)) else None
+    match = LETTER.match(text)
+    return ascii_lowercase.index(match[1] or match[2]) if match else None
 
 
 def option(text: str, choices: tuple[str, ...]) -> int | None:
     """Read "(b) ...", a lone letter, or exactly one choice's text."""
-    text, options = _cleaned(text), [_cleaned(choice) for choice in choices]
-    if (place := _place(text)) is not None:
-        return place if place < (len(options) or len(ascii_lowercase)) else None
-    return next((options.index(said) for said in (text, TRUTH.get(text)) if said and said in options), None)
+    text = _cleaned(text)
+    options = [_cleaned(choice) for choice in choices]
+    place = _place(text)
+    if place is None:
+        return next((options.index(said) for said in (text, TRUTH.get(text)) if said and said in options), None)
+    if place < len(choices):
+        return choices.index(choices[place])  # Equal options are one, as they are for the gold answer.
+    return None if choices else place
 
 
 def count(text: str, choices: tuple[str, ...]) -> int | None:
     """Read the first run of digits, or else a letter as its place in the alphabet."""
-    if digits := re.search(r"[0-9]{1,99}", text):
+    digits = re.search(r"[0-9]{1,99}", text)
+    if digits:
         return int(digits[0])
-    return None if (place := _place(_cleaned(text))) is None else place + 1
+    place = _place(_cleaned(text))
+    return None if place is None else place + 1

@@ -3,8 +3,9 @@
 import re
 from statistics import fmean
 
-from steering.metrics import Metric, Rubric
+from steering.metrics import Metric, Rubric, whole
 from steering.metrics.number import SMALL
+from steering.metrics.reply import is_broken
 
 ENOUGH_VOTES = 3
 MARKS = ';/[]"{}()=+\\_-><@`,?!'
@@ -46,4 +47,10 @@ def score(reply: str, rubric: Rubric) -> float:
     return fmean(min(1, (sum(votes) - vote) / ENOUGH_VOTES) for vote in votes)
 
 
-METRIC = Metric(1, score=score, fewest_golds=ENOUGH_VOTES + 1)
+def read(text: str, choices: tuple[str, ...]) -> str | None:
+    """Normalising would drop a run of articles or marks, and so make a broken reply look like an answer."""
+    is_padded = is_broken(text) and not is_broken(normalised(text))
+    return None if is_padded else whole(text, choices)
+
+
+METRIC = Metric(2, read, read_gold=whole, read_strictly=whole, score=score, fewest_golds=ENOUGH_VOTES + 1)

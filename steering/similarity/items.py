@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from steering.datasets.rows import Row, read_rows
 from steering.errors import InputError
-from steering.rows import Row, read_rows
 
 # The Round Things of Giallanza et al., with their diameters in inches.
 ROUND_THINGS = Path(__file__).with_name("round_things.csv")

@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from steering.datasets.samples import Sample
 from steering.errors import InputError
 from steering.identity import key
 from steering.metrics import Rubric
-from steering.samples import Sample
 from steering.similarity.items import Thing, true_spaces
 
 FEWEST_SPARE = 30  # triplets, from which worked examples are drawn
@@ -81,27 +81,28 @@ class Prompted:
         return "triplet prompt", INSTRUCTION, self.dimension, self.shots and (self.shots, self.triplets.key)
 
     def __call__(self, sample: Sample) -> str:
-        number, instruction = (
-            int(sample.id),
-            INSTRUCTION.format(f" in terms of {self.dimension}" * bool(self.dimension)),
-        )
+        number = int(sample.id)
+        instruction = INSTRUCTION.format(f" in terms of {self.dimension}" if self.dimension else "")
         return f"{instruction} {_worked(self.triplets, number, self.dimension, self.shots, number, ' answer: ')}"
 
 
 @dataclass(frozen=True)
 class Demonstrated:
-    """Worked examples and then an open one, with no instruction. None of them is the sample's own triplet."""
+    """Worked examples and then an open triplet, with no instruction."""
 
     triplets: Triplets
     dimension: str
     shots: int
+    ends_in_asked: bool = False  # whether the open triplet is the sample's own, or a spare one
 
     @cached_property
     def identity(self) -> object:
-        return "triplet examples", self.triplets.key, self.dimension, self.shots
+        name = "triplet examples, then the asked one" if self.ends_in_asked else "triplet examples"
+        return name, self.triplets.key, self.dimension, self.shots
 
     def text(self, number: int) -> str:
-        return _worked(self.triplets, number, self.dimension, self.shots, self.triplets.examples(number)[-1], "\n")
+        last = number if self.ends_in_asked else self.triplets.examples(number)[-1]
+        return _worked(self.triplets, number, self.dimension, self.shots, last, "\n")
 
     def __call__(self, sample: Sample) -> str:
         return self.text(int(sample.id))

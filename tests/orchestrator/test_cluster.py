@@ -104,11 +104,16 @@ def test_workers_need_none_of_the_submitters_files(project, first, submit):
 def test_the_slurm_script_starts_a_node_on_each_host_within_the_allocation(project, first):
     tools = project.folder / "bin"
     tools.mkdir()
-    stand_ins = {"scontrol": "echo 127.0.0.2; echo 127.0.0.3", "getent": 'echo "$2"'}
-    for name, body in (stand_ins | {"srun": 'while [ "$1" != env ]; do shift; done; exec "$@"'}).items():
+    stand_ins = {
+        "scontrol": "echo 127.0.0.2; echo 127.0.0.3",
+        "getent": 'if [ "$2" = "${NODE:-127.0.0.2}" ]; then echo 127.0.1.1; else echo "$2"; fi',  # as on Debian
+        "srun": 'while [ "$1" != env ]; do export NODE="${1#--nodelist=}"; shift; done; exec "$@"',
+    }
+    for name, body in stand_ins.items():
         (tools / name).write_text(f"#!/bin/sh\n{body}\n")
         (tools / name).chmod(0o755)
     slurm = {"JOB_ID": os.getpid(), "JOB_NUM_NODES": 2, "JOB_NODELIST": "n[2-3]", "CPUS_PER_TASK": 1}
+    slurm["MEM_PER_NODE"] = 4096
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     environment |= {f"SLURM_{name}": str(value) for name, value in slurm.items()}
     environment |= dict.fromkeys(["HOME", "STEERING_TEST_RUN"], str(project.folder))
@@ -116,6 +121,7 @@ def test_the_slurm_script_starts_a_node_on_each_host_within_the_allocation(proje
     command = [*ON_LOOPBACK, "bash", SCRIPT, *project.arguments(project.job)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+    assert "Joined Ray at 127.0.0.2:" in done.stderr
     assert sum(map(int, re.findall(r"Starting (\d) cpu", done.stderr))) == 2
     assert (project.sql(ANSWERS), project.count("stored.replies")) == (first.sql(ANSWERS), WHOLE)
     assert (survivors(str(project.folder)), list(project.folder.glob(".steering-ray.*"))) == ([], [])

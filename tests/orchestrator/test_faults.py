@@ -11,13 +11,14 @@ import pytest
 from rich.console import Console
 
 from benchmarks.nodes import extra_node
-from orchestrator import cost, lane, roster
-from orchestrator.cluster import Cluster
-from orchestrator.coordinator import run_job
-from orchestrator.plan import Options
-from orchestrator.progress import Display
-from orchestrator.roster import WorkerError
-from tests.project import ANSWERS, CELLS, WHOLE, wait_until
+from orchestrator.cluster import pool
+from orchestrator.cluster.nodes import Cluster
+from orchestrator.cluster.pool import WorkerError
+from orchestrator.run import cost, units
+from orchestrator.run.progress import Display
+from orchestrator.run.submission import run_job
+from orchestrator.studies.plan import Options
+from tests.project import ANSWERS, CELLS, TEST, WHOLE, wait_until
 from workers.engine import Reply
 from workers.worker import Result, Worker, tabulate
 
@@ -53,7 +54,7 @@ def run(project, trouble, workers=1, patience=40, real=True):
 
 @pytest.fixture(autouse=True)
 def small_units(monkeypatch):
-    monkeypatch.setattr(lane, "UNIT_SAMPLES", 1)
+    monkeypatch.setattr(units, "UNIT_SAMPLES", 1)
 
 
 def wait_for_the_dead():
@@ -126,7 +127,7 @@ def test_a_worker_moves_on_from_a_node_that_others_occupy(project):
         listed_first = next(node for node in ray.nodes() if node["Alive"])
         there = NodeAffinitySchedulingStrategy(listed_first["NodeID"], soft=False)
         other = ray.remote(num_cpus=1, scheduling_strategy=there)(Worker).remote()
-        ray.get(other.software.remote())
+        ray.get(other.describe.remote())
         tally, _ = run(project, lambda *_: None, patience=5, real=False)
         ray.kill(other)
     wait_for_the_dead()
@@ -162,7 +163,7 @@ def test_a_hung_worker_is_replaced_and_a_sample_that_kills_workers_fails_alone(p
         if any("#4?" in request.text for request in requests):
             os._exit(1)
 
-    monkeypatch.setattr(lane, "UNIT_SAMPLES", 3)
+    monkeypatch.setattr(units, "UNIT_SAMPLES", 3)
     monkeypatch.setattr(cost, "START_SECONDS", 0)
     _, said = run(project, trouble, patience=3, real=False)
     assert "it gave no answer" in said
@@ -172,7 +173,7 @@ def test_a_hung_worker_is_replaced_and_a_sample_that_kills_workers_fails_alone(p
 
 
 def test_workers_that_all_fail_end_the_run_with_the_reason(project, monkeypatch):
-    monkeypatch.setattr(roster, "LOSSES_IN_A_ROW", 1)
+    monkeypatch.setattr(pool, "LOSSES_IN_A_ROW", 1)
     with pytest.raises(WorkerError, match=r"2 workers in a row.*ZeroDivisionError"):
         run(project, lambda *_: 1 / 0, real=False)
 
@@ -180,3 +181,54 @@ def test_workers_that_all_fail_end_the_run_with_the_reason(project, monkeypatch)
 def test_a_request_that_no_node_can_meet_is_reported(project, submit):
     done = submit(project, "--set", "device=cuda", "--patience", 2, code=1, timeout=60)
     assert "no node of the cluster can hold a worker, which needs 1 GPU(s)" in done.stderr
+
+
+def submit_with(project, worker_class):
+    display = Display(Console(file=io.StringIO()))
+    with Cluster("auto", 1, display.say, 40) as cluster:
+        cluster.worker_class = worker_class
+        return run_job(project.job, Options(), project.warehouse, cluster, display)
+
+
+def test_a_vector_and_an_adapter_that_run_out_of_memory_cost_only_their_own_results(project, first):
+    class TooSmall(Worker):
+        def extract(self, recipes, device):
+            import torch
+
+            if recipes[0].method == "probe":
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return super().extract(recipes, device)
+
+        def train(self, recipe, samples):
+            raise MemoryError
+
+    others = "  probe: {methods: probe, targets: text, layers: 1, alphas: 1}\n  lora: {kind: lora, layers: 1, ranks: 1}"
+    project.edit("job.yaml", "studies:", f"studies:\n{others}")
+    assert submit_with(project, TooSmall).omitted == [
+        "A vector could not be made: it ran out of memory (CUDA out of memory)",
+        "An adapter could not be trained: it ran out of memory",
+    ]
+    results = "SELECT * EXCLUDE (job) FROM results ORDER BY ALL"
+    assert project.sql(results) == first.sql(results)
+    assert project.sql("SELECT study FROM entries WHERE reason LIKE '%memory%' ORDER BY ALL") == [("lora",), ("probe",)]
+    report = project.call("report").stdout
+    assert "missing" in report
+    assert "CUDA out of memory" in report
+
+
+@pytest.mark.slow
+def test_after_an_upgrade_a_new_test_cell_gets_a_new_baseline_and_old_rows_stay(finished):
+    class Upgraded(Worker):
+        def describe(self):
+            description = super().describe()
+            description.versions["torch"] = "99.0"
+            return description
+
+    assert not submit_with(finished, Upgraded).had_work
+    before = finished.sql("FROM stored.replies")
+    finished.edit("job.yaml", "[text, image]", "[text, image, both]")
+    submit_with(finished, Upgraded)
+    assert set(before) < set(finished.sql("FROM stored.replies"))
+    runtimes = "SELECT count(*), bool_and(runtime LIKE '%torch 99.0%') FROM answers WHERE split = 'test'"
+    assert finished.sql(runtimes) == [((3 + 1) * TEST, True)]
+    assert finished.sql("SELECT n FROM results") == [(TEST,)] * 3

@@ -1,4 +1,4 @@
-"""jobs/full_paper.yaml itself, with only its sizes and its sources' addresses changed."""
+"""jobs/full_paper.yaml itself, with only its sizes and its sources' addresses changed, on made-up GPUs."""
 
 import json
 import os
@@ -10,14 +10,13 @@ import pytest
 
 from steering.catalogue.models import MODELS, OUTLINES
 from steering.registry import BENCHMARKS
-from tests import servers, stand_ins, tiny
+from tests import made_up_gpus, servers, stand_ins, tiny
 from tests.project import Project, compile_latex
 
 pytestmark = pytest.mark.slow
 
 SECRET, LIMIT, WORKERS = "sk-not-for-the-warehouse", 3, 2
 SIZES = [
-    "device=cpu",
     "models.*.layers=1..2",
     "models.*.alphas={mean_shift: [1, 4], probe: 9, sae: 9}",
     "models.*.sae.top=1",
@@ -32,6 +31,8 @@ SIZES = [
 
 
 class Paper(Project):
+    program = made_up_gpus.command([80, 1, 24])
+
     def __init__(self, folder, hub, neuronpedia, llm):
         self.warehouse, self.hub, self.llm = folder / "results", hub, llm
         sources = [f"judge.url={llm.url}", f"judge.neuronpedia={neuronpedia.url}", "judge.key_variable=JUDGE_KEY"]
@@ -58,9 +59,10 @@ def paper(tmp_path_factory, checkpoint, benchmarks):
         paper.refused = paper.command("plan", code=2, JUDGE_KEY="")
         hub.gated = set()
         paper.planned = paper.command("plan")
-        paper.downloaded_by_plan = [path for path, _, _ in hub.requests if path.endswith((".safetensors", ".npz"))]
-        llm.troubles, neuronpedia.troubles = [429, 503], [429, 500]
+        wholes = [path for path, headers, _ in hub.requests if headers["Method"] == "GET" and "Range" not in headers]
+        paper.downloaded_by_plan = [path for path in wholes if path.endswith((".safetensors", ".npz"))]
         paper.command("fetch")
+        llm.troubles, neuronpedia.troubles = [404, 429, 503], [429, 500]
         paper.asked_when_fetched = len(hub.requests)
         paper.submitted = paper.command("submit", "--workers", WORKERS)
         paper.asked_by_submit = [path for path, _, _ in hub.requests[paper.asked_when_fetched :]]
@@ -71,6 +73,18 @@ def test_plan_names_all_missing_access_at_once_and_still_gives_the_cost(paper):
     assert paper.refused.stderr.count("is gated: accept its terms") == 3
     assert "JUDGE_KEY is not set" in paper.refused.stderr
     assert re.search(r"real_world +[\d,]+ +0 +[\d,]+ +[\d.]+ ", paper.refused.stdout)
+
+
+def test_a_card_that_is_too_small_is_left_out_and_each_test_pair_comes_from_one_kind(paper):
+    assert "has 1.0 GB free on its Made-up 1.0 GB, so it is left out of" in paper.submitted.stderr
+    cards = "SELECT DISTINCT split_part(runtime, ',', 1) FROM answers WHERE split = 'test' ORDER BY ALL"
+    assert paper.sql(cards) == [("Made-up 24.0 GB",), ("Made-up 80.0 GB",)]
+    kinds = "SELECT count(DISTINCT runtime) FROM answers WHERE split = 'test' GROUP BY study, model, dataset, sample"
+    assert set(paper.sql(kinds)) == {(1,)}
+
+
+def test_plan_gives_the_memory_of_models_and_backbones(paper):
+    assert re.search(r"gemma-2-9b +for vectors +float32 ", paper.planned.stdout)
 
 
 def test_after_fetch_a_submit_asks_the_hub_nothing(paper):

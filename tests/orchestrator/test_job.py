@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from ruamel.yaml import YAML
 
-from orchestrator.plan import make_plan
 from orchestrator.studies import grid
+from orchestrator.studies.plan import make_plan
 from steering.errors import InputError
 from workers.hardware import Hardware
 
@@ -92,7 +92,7 @@ def test_a_job_past_a_limit_is_refused(plan, text, message):
 @pytest.mark.parametrize("change", ["methods: random\n    seeds: 1000000000", "methods: [mean_shift]"])
 def test_too_many_cells_are_refused_before_any_is_made(project, plan, monkeypatch, change):
     monkeypatch.delattr(grid, "Cell")
-    monkeypatch.setattr("orchestrator.studies.brief.MOST_CELLS", 11)
+    monkeypatch.setattr("orchestrator.studies.context.MOST_CELLS", 11)
     assert "cells, and the limit is 11" in plan(project.job.read_text().replace("methods: [mean_shift]", change))
 
 

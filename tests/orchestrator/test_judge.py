@@ -1,5 +1,6 @@
 """The LLM's two jobs, against servers on loopback: judging SAE features, and writing instructions."""
 
+import asyncio
 import csv
 import json
 import re
@@ -9,6 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 from orchestrator.cli import app
+from orchestrator.job.schema import LlmSpec
+from orchestrator.llm.client import Refusal
+from orchestrator.llm.neuronpedia import look_up
 from steering.concepts import BUILT_IN, built_in, read_instructions
 from tests import servers, stand_ins
 
@@ -42,21 +46,22 @@ def test_a_failed_call_is_no_verdict_and_the_next_submit_asks_only_for_the_rest(
     neuronpedia, llm = services
     calls, sound = count(), llm.reply
     llm.reply = lambda prompt: sound(prompt) if next(calls) < 2 else "I cannot say."
-    llm.troubles, neuronpedia.troubles = [401, 429], [429, "hang"]
+    llm.troubles, neuronpedia.troubles = [404, 429, 503], [429, "hang"]  # The first meets the check of the model.
     failed = judged.run("submit", judged.job, "--address", ray_address, code=1)
     assert "SAE features are still unjudged" in failed.stderr
     assert SECRET not in failed.stderr + failed.stdout
     assert judged.count("verdicts") == 2
     assert judged.sql("SELECT DISTINCT method FROM results") == [("mean_shift",)]
     assert judged.sql("SELECT kept FROM sae_layers") == [(None,)]
+    assert judged.sql("SELECT DISTINCT method, reason LIKE 'SAE features are still%' FROM omissions") == [("sae", True)]
 
-    llm.reply, llm.requests[:], llm.troubles = sound, [], ["hang"]
+    llm.reply, llm.requests[:], llm.troubles = sound, [], [404, "hang"]
     judged.run("submit", judged.job, "--address", ray_address)
-    assert len(llm.requests) - 1 == judged.count("verdicts") - 2 > 0
+    assert len(llm.requests) - 2 == judged.count("verdicts") - 2 > 0
     assert judged.sql("SELECT count(p_value) FROM results WHERE method = 'sae'") == [(2,)]
     for feature, kept in judged.sql("SELECT feature, kept FROM sae_features"):
         assert kept == (feature % 2 == 0 and feature % 7 != 6)
-    prompt = json.loads(llm.requests[0][2])["messages"][0]["content"]
+    prompt = json.loads(llm.requests[-1][2])["messages"][0]["content"]
     assert "this concept: how many" in prompt
     assert prompt.count("- the[[ two]] cats") == 1
 
@@ -85,6 +90,33 @@ def test_what_a_judge_lacks_is_named(judged, change, message):
     result = judged.call("plan", judged.job, "--set", change)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("command", ["plan", "submit"])
+@pytest.mark.parametrize(
+    ("models", "message"), [({}, "does not exist"), ({"m": "2026-10-23"}, "shut down on 2026-10-23")]
+)
+def test_a_judge_that_will_never_answer_is_refused_before_any_work(judged, services, command, models, message):
+    services[1].models = models
+    result = judged.call(command, judged.job)
+    assert (result.exit_code, judged.warehouse.exists()) == (2, False)
+    assert message in result.stderr
+
+
+def test_a_shutdown_that_is_to_come_is_told(judged, services):
+    services[1].models = {"m": "2999-01-01"}
+    result = judged.call("plan", judged.job)
+    assert result.exit_code == 0
+    assert "shuts down on 2999-01-01" in result.output
+
+
+@pytest.mark.parametrize("status", [400, 401, 403])
+def test_neuronpedias_refusal_is_not_retried(services, status):
+    neuronpedia, _ = services
+    neuronpedia.troubles = [status] * 9
+    with pytest.raises(Refusal, match=str(status)):
+        asyncio.run(look_up("m/1-gemmascope-res-16k", 0, LlmSpec(model="m", neuronpedia=neuronpedia.url)))
+    assert len(neuronpedia.requests) == 1
 
 
 def word_limits(path):

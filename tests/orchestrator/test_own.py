@@ -12,10 +12,10 @@ import torch
 import transformers as hf
 
 import orchestrator
-from steering import pictures
-from steering.model import Model
-from steering.portable import Portable
-from steering.processors import IMAGE_BACKEND
+from steering.datasets import pictures
+from steering.models.model import Model
+from steering.models.processors import IMAGE_BACKEND
+from steering.vectors.files import VectorFile
 from tests import tiny
 from tests.project import TEST, TRAIN, Project
 
@@ -119,10 +119,10 @@ def test_a_mistake_in_them_is_named(own, tmp_path, name, old, new, message):
 def test_a_relative_alpha_is_a_share_of_the_steered_models_own_norm(own, checkpoint):
     from steering.concepts import built_in
 
-    cell = Portable.read(export(own, "study=relative", "relative.safetensors"))
+    cell = VectorFile.read(export(own, "study=relative", "relative.safetensors"))
     model, layer, norms = Model.load(checkpoint("idefics3"), "float32", "cpu", {}), cell.about["layer"], []
     for sentence in built_in("entity").sentences:
-        ids = model.codec.tokenizer(sentence.text, return_tensors="pt")["input_ids"]
+        ids = model.preprocessor.tokenizer(sentence.text, return_tensors="pt")["input_ids"]
         norms += model.stack(input_ids=ids, output_hidden_states=True).hidden_states[layer + 1][0, 1:].norm(dim=1)
     assert np.linalg.norm(cell.directions[layer]) == pytest.approx(np.median(norms), rel=1e-4)
 
@@ -136,7 +136,7 @@ def test_a_cell_exports_as_a_control_vector_that_the_gguf_library_reads(own):
     assert reader.get_field("controlvector.model_hint").contents() == "llama"
     [tensor] = reader.tensors
     assert (tensor.name, tensor.tensor_type.name) == ("direction.2", "F32")
-    assert (tensor.data == Portable.read(own.warehouse / "vectors" / name).directions[2]).all()
+    assert (tensor.data == VectorFile.read(own.warehouse / "vectors" / name).directions[2]).all()
     about = json.loads(reader.get_field("steering.about").contents())
     assert (about["layer"], about["alpha"], about["target"]) == (2, 8, "text")
     assert chosen["cell_id"] in own.call("vectors", "list").stdout
@@ -155,7 +155,7 @@ def test_an_exported_cell_makes_a_plain_model_give_the_sweeps_replies(own, check
     path, folder = export(own, f"study={study}", "cell.safetensors"), checkpoint("idefics3").location
     model = hf.AutoModelForImageTextToText.from_pretrained(folder)
     processor = hf.AutoProcessor.from_pretrained(folder, **IMAGE_BACKEND)
-    stored = f"SELECT sample, question, reply FROM answers WHERE cell_id = '{Portable.read(path).about['cell_id']}'"
+    stored = f"SELECT sample, question, reply FROM answers WHERE cell_id = '{VectorFile.read(path).about['cell_id']}'"
     for sample, question, reply in own.sql(stored):
         image = pictures.decode(tiny.noise(int(sample[1:])))
         turn = [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": question}]}]

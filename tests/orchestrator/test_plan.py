@@ -3,9 +3,12 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
+from safetensors.numpy import save_file
 
-from orchestrator.plan import Options, make_plan
+from orchestrator.studies.plan import Options, make_plan
 from tests import tiny
 from workers.hardware import Hardware
 
@@ -103,6 +106,64 @@ def test_yaml_words_stay_words_and_numbers_stay_numbers(project):
     train = make_plan(project.job, CPU).stages[0]
     assert train.dataset == "no"
     assert [cell.change.alpha for cell in train.groups[0]] == [1e-5] * 3 + [2.0] * 3
+
+
+def test_choices_keep_their_spelling_and_a_date_may_name_a_job(project):
+    project.edit("job.yaml", "max_new_tokens: 1", "choices: [007, 1.10, 1e3]")
+    project.edit("job.yaml", "name: look", "name: 2024-01-01")
+    plan = make_plan(project.job, CPU)
+    assert (plan.name, plan.stages[0].samples[0].rubric.choices) == ("2024-01-01", ("007", "1.10", "1e3"))
+
+
+def test_a_name_with_decomposed_accents_is_the_composed_one(project):
+    project.edit("job.yaml", "name: look", "name: cafe\u0301")
+    assert make_plan(project.job, CPU).name == "caf\xe9"
+
+
+def test_plan_counts_the_test_images_that_are_in_train_too(project):
+    project.edit("questions.jsonl", '"11.png"', '"0.png"')
+    assert "1 test image(s) also appear in train" in project.call("plan", project.job).output
+
+
+@pytest.mark.parametrize(
+    ("directions", "message"),
+    [
+        (np.ones((tiny.DEPTH + 1, tiny.WIDTH)), "counts the embedding as layer 0"),
+        (np.ones((tiny.DEPTH - 1, tiny.WIDTH)), "has 3 rows, but"),
+        (np.zeros((tiny.DEPTH, tiny.WIDTH)), "all its numbers are zero"),
+    ],
+)
+def test_an_imported_vector_that_cannot_be_for_this_model_is_refused(project, directions, message):
+    save_file({"directions": directions}, project.folder / "theirs.safetensors")
+    project.edit("job.yaml", "[mean_shift]", "[imported]")
+    result = project.call("plan", project.job, "--set", "concepts.quantity={vector: theirs.safetensors}")
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_a_plugin_takes_along_a_helper_that_is_in_no_package(project):
+    (project.folder / "lib").mkdir()
+    (project.folder / "own.py").write_text("from lib.helper import marks\ndef near(reply, golds): return marks")
+    rubrics = []
+    for marks in (0.25, 0.5):
+        (project.folder / "lib/helper.py").write_text(f"marks = {marks}")
+        [stage, _] = make_plan(project.job, CPU, Options(changes=["datasets.mine.metric=own:near"])).stages
+        rubrics.append(stage.samples[0].rubric)
+        assert rubrics[-1].grade("1") == ("ok", marks)
+    assert set(rubrics[0].plugin.sources) == {"own.py", "lib/helper.py"}
+    assert rubrics[0].key != rubrics[1].key
+
+
+def test_too_many_pairs_are_refused(project, monkeypatch):
+    monkeypatch.setattr("orchestrator.studies.context.MOST_PAIRS", 100)
+    assert "the limit is 100" in project.call("plan", project.job).stderr
+
+
+def test_a_plan_draws_none_of_very_many_scenes(project, monkeypatch):
+    monkeypatch.delattr(Image, "new")
+    scenes = "datasets.mine={source: counting_scenes, size: 5000, concept: quantity, metric: number}"
+    result = project.call("plan", project.job, "--set", scenes)
+    assert result.exit_code == 0, result.stderr
 
 
 def keys(project, hardware=CPU):

@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
-from orchestrator.progress import Display, Tally
+from orchestrator.run.progress import Display, Tally
 
 
 @pytest.mark.parametrize("terminal", [False, True])

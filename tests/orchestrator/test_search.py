@@ -13,7 +13,7 @@ def play(name, scores, sizes, rng, stored=0.0):
     board.margin[:] = rng.exponential(size=scores.shape[1])
     rows, columns = np.nonzero(rng.random(scores.shape) < stored)
     board.record(rows, columns, scores[rows, columns])
-    most, before = search.remaining(board), board.taken.sum()
+    most, before = search.remaining(board.totals()), board.taken.sum()
     on_its_way = np.zeros_like(board.taken)
     while (want := search.wanted(board)).any() or on_its_way.any():
         assert not (want & board.taken).any()
@@ -21,7 +21,7 @@ def play(name, scores, sizes, rng, stored=0.0):
         rows, columns = np.nonzero(on_its_way & (rng.random(scores.shape[1]) < 0.6))
         board.record(rows, columns, scores[rows, columns])
         on_its_way[rows, columns] = False
-    assert search.remaining(board) == 0
+    assert search.remaining(board.totals()) == 0
     assert name == "halving" or board.taken.sum() - before <= most
     return [search.winner(board, group) for group in board.groups], board
 

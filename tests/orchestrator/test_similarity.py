@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from orchestrator.cluster import Cluster
-from orchestrator.coordinator import run_job
-from orchestrator.plan import Options
-from orchestrator.progress import Display
+from orchestrator.cluster.nodes import Cluster
+from orchestrator.run.progress import Display
+from orchestrator.run.submission import run_job
+from orchestrator.studies.plan import Options
 from steering.similarity.items import ROUND_THINGS, read_things
 from tests import stand_ins
 from tests.project import compile_latex

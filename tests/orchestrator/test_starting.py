@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from orchestrator.cli import app
-from orchestrator.completion import job_schema
+from orchestrator.cli.json_schema import job_schema
 from tests.project import WHOLE
 from workers.fork import blocks
 
@@ -127,7 +127,7 @@ def test_a_models_own_code_runs_only_if_the_job_trusts_it(checkpoint, tmp_path, 
 def test_pickled_or_broken_weights_are_refused(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("llama").location, tmp_path / "model")
     (folder / "model.safetensors").write_bytes(b"cut short")
-    assert "cannot load model" in call("check", folder).stderr
+    assert "are incomplete or damaged" in call("check", folder).stderr
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     assert "holds no .safetensors weights" in call("check", folder).stderr
 

@@ -1,13 +1,12 @@
 """How each kind of study, the catalogue and the command line's options shape a plan."""
 
-import asyncio
 from pathlib import Path
 
 import pytest
 
-from orchestrator.job import JobFile
-from orchestrator.plan import Options, make_plan
-from orchestrator.schema import JobSpec
+from orchestrator.job.file import JobFile
+from orchestrator.job.schema import JobSpec
+from orchestrator.studies.plan import Options, make_plan
 from workers.hardware import Hardware
 
 CPU = Hardware({"cpu": False})
@@ -138,7 +137,8 @@ def test_a_transfer_tests_the_target_that_wins_on_validation(project, winner, ta
         def select(self, stage, choices):
             selected[stage.split] = [choice.cell.labels["target"] for choice in choices]
 
-        async def sweep(self, stage):
+        def sweep(self, stage):
+            yield lambda: True
             return [group[winner if stage.split == "validation" else 0] for group in stage.groups]
 
         def outcome(self, experiment):
@@ -146,5 +146,5 @@ def test_a_transfer_tests_the_target_that_wins_on_validation(project, winner, ta
 
     selected, options = {}, Options(changes=["studies.on={kind: transfer, from: main, datasets: mine}"])
     [transfer] = make_plan(project.job, Hardware({"cpu": False}), options).studies["on"]
-    asyncio.run(transfer.run(Rigged()))
+    list(transfer.run(Rigged()))
     assert selected == {"validation": ["text", "image"], "test": [target]}

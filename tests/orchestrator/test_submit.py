@@ -217,3 +217,14 @@ def test_a_private_ray_stays_on_loopback_and_leaves_nothing_behind(first, projec
     folder = token.removesuffix("/token")
     assert not Path(folder).exists()
     assert not [p for p in psutil.process_iter(["cmdline"]) if folder in " ".join(p.info["cmdline"] or [])]
+
+
+def test_the_report_warns_of_a_test_image_that_is_in_train_too(finished, submit):
+    finished.edit("questions.jsonl", '"11.png"', '"0.png"')
+    assert re.search(r"Test images that also appear in train.*mine +1 ", submit(finished).stdout, re.DOTALL)
+
+
+@needs_namespaces
+def test_status_works_on_a_read_only_folder(finished):
+    read_only = f'mount --bind -o ro "{finished.warehouse}" "{finished.warehouse}" && exec "$@"'
+    assert "look" in finished.run("status", before=["unshare", "-rm", "sh", "-c", read_only, "sh"]).stdout

@@ -1,17 +1,22 @@
 """Sweeps and the scheduler on a real warehouse, with replies made up on the spot."""
 
 import heapq
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from orchestrator.lane import Lane
-from orchestrator.plan import Options, make_plan
-from orchestrator.scheduler import Scheduler, Seat
-from orchestrator.sweep import Sweep
+from orchestrator.run import answers
+from orchestrator.run.scheduler import Scheduler
+from orchestrator.run.sweep import Answers, TuningSweep
+from orchestrator.run.work import Needs, SweepQueue, Task
+from orchestrator.studies.plan import Options, make_plan
 from warehouse.writer import writing
 from workers.engine import Reply
 from workers.hardware import Hardware
-from workers.worker import tabulate
+from workers.worker import Description, tabulate
+
+GB = 10**9
 
 
 @pytest.fixture
@@ -20,19 +25,52 @@ def stage(project):
     return make_plan(project.job, Hardware({"cpu": False})).stages[0]
 
 
+def needs(model="m", memory=0):
+    return Needs(model, model, memory, load_seconds=20)
+
+
+def queue_of(sweep, guess=3, priority=0, model="m"):
+    return SweepQueue(needs=needs(model), priority=priority, sweep=sweep, guess=guess, visit_cost=25)
+
+
+def task(priority=0, **needed):
+    return Task(needs=needs(**needed), priority=priority, about="", seconds=100, method="train", arguments=tuple)
+
+
+def scheduler_with(memories, *works):
+    scheduler = Scheduler()
+    for number, memory in enumerate(memories):
+        scheduler.worker_joined(number, "node", Description("card", memory, {}))
+    for work in works:
+        scheduler.add(work)
+    return scheduler
+
+
+def all_wrong(stage, visit):
+    zeros = np.zeros(visit.pairs)
+    rubric = stage.samples[stage.columns[visit.input][0]].rubric
+    return Answers(visit.input, "", visit.all_cells, {rubric: zeros}, zeros)
+
+
 def run(stage, writer, reply, workers=1):
     """Return the sweep, and each unit in the order in which it ended."""
-    sweep = Sweep(stage, writer)
     with writer.read() as connection:
-        sweep.recall(connection)
-    scheduler = Scheduler([Seat(number) for number in range(workers)], [Lane(sweep, sweep.claim(), 3)])
-    running, ended = [], []
-    while running := [*running, *scheduler.next_units()]:
-        ended.append(unit := running.pop(0))
-        for key, rows in unit.work.items():
-            gold = stage.samples[sweep.columns[key][0]].rubric.golds[0]
-            sweep.record(key, rows, tabulate([[reply(row, gold) for row in rows]]))
-        scheduler.finish(unit, seconds=1.0)
+        sweep = answers.StoredStage(stage, connection, writer).sweep()
+    scheduler = scheduler_with([GB] * workers, queue_of(sweep))
+    rows = {cell.key: row for row, cell in enumerate(stage.cells)}
+
+    def answer(visit):
+        rubric = stage.samples[stage.columns[visit.input][0]].rubric
+        replies = [reply(rows[cell], rubric.golds[0]) for cell in visit.all_cells.tolist()]
+        return answers.store(writer, visit.input, "", visit.all_cells, tabulate([replies]), {rubric})
+
+    running = list(scheduler.assign())
+    ended = []
+    while running:
+        unit = running.pop(0)
+        ended.append(unit)
+        scheduler.unit_done(unit, [answer(visit) for visit in unit.visits], seconds=1.0)
+        running += scheduler.assign()
     return sweep, ended
 
 
@@ -46,14 +84,22 @@ def test_a_cell_gains_nothing_by_failing_and_is_retried_even_if_it_has_lost(proj
     assert project.count("stored.unanswered") == 0
 
 
+def test_no_cell_is_chosen_from_a_group_whose_answers_all_failed(project, stage):
+    with writing(project.warehouse) as writer:
+        sweep, _ = run(stage, writer, lambda row, gold: Reply(error="no") if 1 <= row <= 6 else Reply(gold))
+    assert sweep.winners() == [None, stage.cells[7]]
+
+
 def test_every_worker_gets_work_and_samples_go_back_to_the_one_that_saw_them(project, stage):
     with writing(project.warehouse) as writer:
         _, units = run(stage, writer, lambda row, gold: Reply(gold if row % 6 == 4 else "?"), workers=3)
-    assert {unit.seat.number for unit in units} == {0, 1, 2}
-    last_seat, stayed = {}, []
+    assert {unit.worker.number for unit in units} == {0, 1, 2}
+    last_worker = {}
+    stayed = []
     for unit in units:
-        stayed += [last_seat[key] is unit.seat for key in unit.work if key in last_seat]
-        last_seat |= dict.fromkeys(unit.work, unit.seat)
+        inputs = [visit.input for visit in unit.visits]
+        stayed += [last_worker[input] is unit.worker for input in inputs if input in last_worker]
+        last_worker |= dict.fromkeys(inputs, unit.worker)
     assert sum(stayed) > 0.6 * len(stayed) > 0
 
 
@@ -63,15 +109,64 @@ def test_units_stay_under_half_a_minute_and_a_slow_worker_holds_nobody_up(projec
     (project.folder / "many.csv").write_text("question,answer,split\n" + "".join(rows))
     changes = ["datasets.mine.file=many.csv", "studies.main.targets=text", f"studies.main.alphas={[*range(60)]}"]
     stage = make_plan(project.job, Hardware({"cpu": False}), Options(changes=changes)).stages[0]
-    sweep, seats = Sweep(stage, None), [Seat(number) for number in range(8)]
-    scheduler = Scheduler(seats, [Lane(sweep, sweep.claim(), pace / 2)])
-    free_at, running, lengths, now = dict.fromkeys(seats, 0.0), [], [], 0.0
-    while scheduler.lanes:  # on a simulated clock
-        for unit in scheduler.next_units():
-            lengths.append(seconds := unit.cost / pace * (1 if unit.seat.number else 5))
-            free_at[unit.seat] = max(free_at[unit.seat], now) + seconds
-            heapq.heappush(running, (free_at[unit.seat], len(lengths), unit, seconds))
+    queue = queue_of(TuningSweep(stage), guess=pace / 2)
+    scheduler = scheduler_with([GB] * 8, queue)
+    free_at = [0.0] * 8
+    running = []
+    lengths = []
+    now = 0.0
+    while not queue.is_over:  # on a simulated clock
+        for unit in scheduler.assign():
+            number = unit.worker.number
+            lengths.append(unit.cost / pace * (1 if number else 5))
+            free_at[number] = max(free_at[number], now) + lengths[-1]
+            heapq.heappush(running, (free_at[number], len(lengths), unit, lengths[-1]))
         now, _, unit, seconds = heapq.heappop(running)
-        scheduler.finish(unit, seconds)
-    assert sum(lengths) / len(seats) > 0.9 * now
+        scheduler.unit_done(unit, [all_wrong(stage, visit) for visit in unit.visits], seconds)
+    assert sum(lengths) / 8 > 0.9 * now
     assert max(lengths) < 30 or pace < 1  # There, one first visit takes longer.
+
+
+def test_an_earlier_study_goes_before_an_adapter_that_was_asked_for_first(stage):
+    adapter = task(priority=1, model="trainer")
+    queue = queue_of(TuningSweep(stage))
+    assert {assignment.work for assignment in scheduler_with([GB], adapter, queue).assign()} == {queue}
+
+
+def test_workers_spread_over_models_in_proportion_to_the_work_left():
+    tasks = [task(model="large") for _ in range(30)] + [task(model="small") for _ in range(10)]
+    models = [assignment.work.needs.model for assignment in scheduler_with([GB] * 8, *tasks).assign()]
+    assert sorted(models) == ["large"] * 6 + ["small"] * 2
+
+
+def test_two_studies_on_one_split_share_each_visit_and_no_pair_runs_twice(stage):
+    first = replace(stage, groups=stage.groups[:1], search="full")
+    second = replace(stage, search="full")
+    queues = [queue_of(TuningSweep(first), guess=99), queue_of(TuningSweep(second), guess=99, priority=1)]
+    scheduler = scheduler_with([GB], *queues)
+    visits = []
+    while not all(queue.is_over for queue in queues):
+        for unit in list(scheduler.assign()):
+            visits += unit.visits
+            scheduler.unit_done(unit, [all_wrong(stage, visit) for visit in unit.visits], 1.0)
+    assert [visit.pairs for visit in visits] == [len(stage.cells)] * len(stage.samples)
+
+
+def test_work_goes_only_to_a_card_that_can_hold_it_and_fails_alone_if_none_can():
+    fitting = task(model="fitting", memory=30 * GB)
+    huge = task(model="huge", memory=90 * GB)
+    scheduler = scheduler_with([10 * GB, 80 * GB], huge, fitting)
+    assert [(each.work, each.worker.number) for each in scheduler.assign()] == [(fitting, 1)]
+    scheduler.give_up_what_cannot_run()
+    assert huge.failure == "huge needs 90.0 GB, but no GPU has over 80.0 GB free"
+    assert not fitting.is_over
+
+
+def test_work_that_runs_out_of_memory_moves_to_a_larger_card_and_then_fails():
+    adapter = task()
+    scheduler = scheduler_with([40 * GB, 40 * GB, 80 * GB], adapter)
+    for number, memory in [(0, 40 * GB), (2, 80 * GB)]:
+        [assignment] = scheduler.assign()
+        assert assignment.worker.number == number
+        scheduler.ran_out_of_memory(assignment, "", memory)
+    assert adapter.failure == "it ran out of memory"

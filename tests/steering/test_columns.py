@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from steering.datasets import NotFetched, Settings, file, hub
+from steering.datasets import NotFetched, Settings, file, hub, shards
 from steering.errors import InputError
 from steering.identity import digest
 from steering.metrics import Rubric
@@ -84,7 +84,7 @@ def served(tmp_path, monkeypatch):
         files = server.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", files)
         monkeypatch.setattr("huggingface_hub.HfFileSystem.cachable", False)
-        hub._shards.cache_clear()
+        shards.open_shards.cache_clear()
         yield server
 
 

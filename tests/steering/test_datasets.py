@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from scipy import ndimage
 
-from steering import pictures
-from steering.datasets import Settings, file, scenes
+from steering.datasets import Settings, file, pictures, scenes
+from steering.datasets.samples import Task
 from steering.errors import InputError, SampleError
-from steering.samples import Task
 from tests import tiny
 
 CLEAN = 'id,image,question,answer,choices,split\n1,a.png,"Red, or not?",3,3|4,train\n2,b.png,Où?,no,yes|no,test\n'
@@ -147,3 +146,89 @@ def test_an_image_that_changes_during_a_run_is_not_answered_under_its_old_key(re
     (tmp_path / "a.png").write_bytes(tiny.noise(5))
     with pytest.raises(SampleError, match="changed"):
         picture.read()
+
+
+@pytest.mark.parametrize(
+    "saved", [json.dumps(RECORDS, indent=2), "\n".join(map(json.dumps, RECORDS)), json.dumps({"data": RECORDS})]
+)
+def test_a_json_file_may_hold_an_array_or_lines(read, saved):
+    assert contents(read(saved, "q.json")) == contents(read(CLEAN))
+
+
+@pytest.mark.parametrize("listed", ["\"['tea', 'a tea']\"", '"[""tea"", ""a tea""]"'])
+def test_a_list_of_answers_in_a_csv_field_is_a_list(read, listed):
+    [sample] = Task("anls").pose(read(f"question,answer\nWhat?,{listed}\n"))
+    assert sample.rubric.grade("tea") == ("ok", 1)
+
+
+def test_choices_as_pandas_writes_them(read):
+    [item] = read("question,answer,choices\nWhere?,left,\"['left', 'right']\"\n")
+    assert item.choices == ("left", "right")
+
+
+def test_a_decimal_comma_in_a_semicolon_file_is_a_decimal_mark(read):
+    [sample] = Task("number").pose(read("question;answer\nHow much?;0,125\n"))
+    assert [sample.rubric.grade(reply)[1] for reply in ("0.125", "125")] == [1, 0]
+
+
+def test_a_listed_option_keeps_all_its_sentences(read):
+    question = "Go?\n(A) No. I would rather stay.\n(B) Yes. At once."
+    [sample] = Task("choice").pose(read(json.dumps({"question": question, "answer": "(A)"}), "q.json"))
+    assert sample.rubric.choices == ("No. I would rather stay.", "Yes. At once.")
+
+
+@pytest.mark.parametrize(("name", "split"), [("val", "validation"), ("valid", "validation"), ("Dev", "validation")])
+def test_the_usual_names_of_splits(read, name, split):
+    assert read(f"question,answer,split\nWhy?,1,{name}\n")[0].split == split
+
+
+def test_a_quote_in_a_tsv_is_text(read):
+    for questions in (['"Red" or not?', "So?"], ['"Why is it', "so?", 'Is it 5"']):
+        items = read("answer\tquestion\n" + "".join(f"1\t{question}\n" for question in questions), "q.tsv")
+        assert [item.question for item in items] == questions
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("q.csv", "question,answer,img\nA?,1,\nB?,1,a.png\n", "the column 'img' names an image"),
+        ("q.csv", "question,answer,shot\nA?,1,a.avif\n", "the column 'shot' names an image"),
+        ("q.json", '{"question": "A?", "answer": "x", "choices": ["x", null, "y"]}', "choice B is blank or null"),
+        ("q.csv", "question,answer,split\nWhy so?,1,train\nwhy  SO?,1,test\n", "is also in train"),
+        ("q.csv", "question,answer,options\nWhich?,A,up|down\n", "if 'options' holds them"),
+        ("q.csv", "question,answer,image\n<image> or <image>?,A,a.png\n", r"2 <image> placeholder\(s\), but 1"),
+    ],
+)
+def test_what_would_be_misread_is_refused_by_its_cause(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        Task("choice", list_choices="options" in content).pose(read(content, name))
+
+
+def test_a_leading_placeholder_asks_what_the_bare_question_asks(read):
+    placed, bare = Task("exact").pose(read('question,answer,image\n"<image>\nWhy?",1,a.png\nWhy?,1,a.png\n'))
+    assert placed.key == bare.key
+
+
+@pytest.mark.parametrize(
+    ("pixels", "format"),
+    [(np.uint16(32896), "PPM"), (np.uint16(32896), "PNG"), (np.float32(0.502), "TIFF")],
+)
+def test_mid_grey_in_a_deep_image_stays_mid_grey(pixels, format):
+    buffer = io.BytesIO()
+    Image.fromarray(np.full((4, 4), pixels)).save(buffer, format)
+    assert pictures.decode(buffer.getvalue()).getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_an_image_with_no_known_white_is_refused():
+    buffer = io.BytesIO()
+    Image.fromarray(np.full((4, 4), np.int32(32896))).save(buffer, "TIFF")
+    with pytest.raises(SampleError, match="nothing says which value is white"):
+        pictures.decode(buffer.getvalue())
+
+
+def test_a_png_with_a_large_text_chunk_and_a_tilde_in_its_name(read, tmp_path):
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("workflow", "x" * 2_000_000, zip=True)
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "~0.png", pnginfo=notes)
+    [item] = read("question,answer,image\nWhy?,1,~0.png\n")
+    assert pictures.decode(item.pictures[0].read()).getpixel((0, 0)) == (255, 0, 0)

@@ -7,9 +7,9 @@ import pytest
 from pycocoevalcap.cider.cider import Cider
 
 from steering.datasets import Item
+from steering.datasets.samples import Task
 from steering.errors import InputError
 from steering.metrics import Rubric, cider, vqa
-from steering.samples import Task
 
 # Replies and gold answers for which the pix2struct project publishes each metric's mean.
 PAIRS = [("abc", "abc"), ("abc", "Abc"), ("Abc", "abc"), ("100%", "96%"), ("100%", "94%"), ("100%", "0.96")]

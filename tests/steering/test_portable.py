@@ -5,13 +5,13 @@ import safetensors.torch
 import torch
 
 from steering.errors import InputError
-from steering.portable import Portable
+from steering.vectors.files import VectorFile
 
 ROWS = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
 
 
 def listed(path):
-    return {layer: direction.tolist() for layer, direction in Portable.read(path).directions.items()}
+    return {layer: direction.tolist() for layer, direction in VectorFile.read(path).directions.items()}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -35,25 +35,31 @@ def test_safetensors_in_any_precision(tmp_path, name, dtype):
 
 def test_layer_zero_stays_out_of_gguf_since_llama_cpp_refuses_it(tmp_path):
     for suffix, layers in [(".safetensors", [0, 1, 2]), (".gguf", [1, 2])]:
-        (path := tmp_path / f"ours{suffix}").write_bytes(Portable(dict(enumerate(ROWS))).encode(suffix))
+        (path := tmp_path / f"ours{suffix}").write_bytes(VectorFile(dict(enumerate(ROWS))).encode(suffix))
         assert [*listed(path)] == layers
     with pytest.raises(InputError, match="layer 0"):
-        Portable({0: ROWS[0]}).encode(".gguf")
+        VectorFile({0: ROWS[0]}).encode(".gguf")
 
 
 @pytest.mark.parametrize(
     ("suffix", "data", "message"),
     [
         (".gguf", b"", "not a sound"),
-        (".gguf", Portable({1: ROWS[0]}).encode(".gguf")[:90], "not a sound"),
+        (".gguf", VectorFile({1: ROWS[0]}).encode(".gguf")[:90], "not a sound"),
         (".safetensors", b"no such thing", "not a sound"),
         (".safetensors", safetensors.torch.save({"weight": torch.ones(4)}), r"it has: weight \[4\]"),
-        (".safetensors", Portable({1: ROWS[0], 2: ROWS[0, :2]}).encode(".safetensors"), "equally long"),
-        (".safetensors", Portable({1: ROWS[0] + np.nan}).encode(".safetensors"), "not finite"),
+        (".safetensors", VectorFile({1: ROWS[0], 2: ROWS[0, :2]}).encode(".safetensors"), "equally long"),
+        (".safetensors", VectorFile({1: ROWS[0] + np.nan}).encode(".safetensors"), "not finite"),
     ],
     ids=range(6),
 )
 def test_a_bad_file_is_named(tmp_path, suffix, data, message):
     (path := tmp_path / f"bad{suffix}").write_bytes(data)
     with pytest.raises(InputError, match=message):
-        Portable.read(path)
+        VectorFile.read(path)
+
+
+def test_a_stack_with_a_batch_axis(tmp_path):
+    path = tmp_path / "theirs.safetensors"
+    safetensors.torch.save_file({"directions": torch.tensor(ROWS[:, None])}, path)
+    assert listed(path) == dict(enumerate(ROWS.tolist()))

@@ -1,15 +1,15 @@
 import pytest
 import transformers
 
-from steering.codec import Codec
-from steering.families import STACKS
+from steering.models.families import STACKS
+from steering.models.preprocessor import Preprocessor
 from tests import tiny
 
 
 def selected(checkpoint, target, images=True, **settings):
-    codec = Codec.load(checkpoint, settings)
-    prompt = codec.prompt([tiny.noise(0)] * images, "Why?", 4)
-    return codec.tokenizer.decode(prompt.inputs["input_ids"][0][prompt.tokens.select(target)])
+    preprocessor = Preprocessor.load(checkpoint, settings)
+    prompt = preprocessor.prompt([tiny.noise(0)] * images, "Why?", 4)
+    return preprocessor.tokenizer.decode(prompt.inputs["input_ids"][0][prompt.tokens.select(target)])
 
 
 @pytest.mark.parametrize(
@@ -39,3 +39,20 @@ def test_images_are_tiled_by_default(checkpoint):
 def test_default_sizes_match_transformers(name):
     config = transformers.AutoConfig.for_model(name)
     assert (STACKS[name].width, STACKS[name].depth) == (config.hidden_size, config.num_hidden_layers)
+
+
+@pytest.mark.parametrize(
+    ("family", "token"), [("idefics3", "<end_of_utterance>"), ("paligemma", "<eos>"), ("llama", "<bos>")]
+)
+def test_a_control_token_in_a_question_stays_text(checkpoint, family, token):
+    preprocessor = Preprocessor.load(checkpoint(family), {})
+    images = [] if family == "llama" else [tiny.noise(0)]
+    spelled, plain = (preprocessor.prompt(images, f"Why {text}?", 4).inputs["input_ids"][0] for text in (token, "x"))
+    control = preprocessor.tokenizer.convert_tokens_to_ids(token)
+    assert (spelled == control).sum() == (plain == control).sum()
+    assert f"Why {token}?" in preprocessor.tokenizer.decode(spelled)
+
+
+def test_images_go_where_their_placeholders_are(checkpoint):
+    preprocessor = Preprocessor.load(checkpoint("llava"), {})
+    assert "User:Is <image> like <image>?" in preprocessor.template(2, "Is <image> like <image>?")

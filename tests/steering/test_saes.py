@@ -6,14 +6,14 @@ import torch
 
 from steering.concepts import built_in
 from steering.errors import InputError
-from steering.extraction import activations, extract
-from steering.methods import Activations, unit
-from steering.methods.projection import Projection
-from steering.methods.random import RandomRecipe
-from steering.methods.sae import SaeRecipe
-from steering.model import Model
-from steering.saes import Release
-from steering.vectors import Backbone, Recipe
+from steering.models.model import Model
+from steering.vectors.extraction import Extractor, activations
+from steering.vectors.methods import Activations, unit
+from steering.vectors.methods.projection import Projection
+from steering.vectors.methods.random import RandomRecipe
+from steering.vectors.methods.sae import SaeRecipe
+from steering.vectors.recipe import Backbone, Recipe
+from steering.vectors.saes import Release
 from tests import stand_ins, tiny
 
 STATES = np.random.default_rng(9).normal(size=(6, tiny.WIDTH)).astype(np.float32)
@@ -94,7 +94,7 @@ def test_a_random_vector_has_the_length_of_the_real_one_and_no_other_likeness(co
     model, about = counting
     real = Recipe(*about, "mean_shift", 0)
     controls = [RandomRecipe(*about, "random", *each) for each in [(0, real), (1, real), (0, None)]]
-    real, first, second, of_unit_length = extract(model, [real, *controls])
+    real, first, second, of_unit_length = map(Extractor(model).derive, [real, *controls])
     for vector, length in [
         (first, np.linalg.norm(real, axis=1)),
         (second, np.linalg.norm(real, axis=1)),
@@ -109,7 +109,15 @@ def test_a_random_vector_has_the_length_of_the_real_one_and_no_other_likeness(co
 
 def test_a_projection_keeps_the_two_widest_directions_and_names_its_tokens(counting):
     model, about = counting
-    points = [point for point in extract(model, [Projection(*about, "projection", 0)])[0] if point["layer"] == 2]
+    points = [point for point in Extractor(model).derive(Projection(*about, "projection", 0)) if point["layer"] == 2]
     spreads = np.linalg.eigvalsh(np.cov(activations(model, about[1])[2].states.T))[:-3:-1]
     np.testing.assert_allclose([np.var([point[axis] for point in points], ddof=1) for axis in "xy"], spreads, rtol=1e-3)
     assert "".join(point["token"] for point in points if point["is_anchor"]).startswith("zeroone")
+
+
+def test_an_older_saelens_config_is_read_under_its_own_names(tmp_path):
+    older = {"metadata": None, "hook_point": "blocks.1.hook_resid_post", "activation_fn_kwargs": {"k": 1}}
+    raw = (STATES - A["b_dec"]) @ A["W_enc"] + A["b_enc"]
+    for name in ("activation_fn", "activation_fn_str"):
+        stand_ins.write_saelens(tmp_path / name / "a", A, None, **older, **{name: "topk"})
+        check(site(tmp_path / name, "saelens"), raw * (raw == raw.max(axis=1, keepdims=True)) * LENGTHS)

@@ -4,10 +4,10 @@ import torch
 
 from steering.concepts import BUILT_IN, Sentence, read_concept
 from steering.errors import InputError
-from steering.extraction import activations, extract
-from steering.methods import Activations, probe
-from steering.model import Model
-from steering.vectors import Backbone, Recipe
+from steering.models.model import Model
+from steering.vectors.extraction import Extractor, activations
+from steering.vectors.methods import Activations, probe
+from steering.vectors.recipe import Backbone, Recipe
 from tests import tiny
 
 
@@ -36,12 +36,14 @@ def test_every_sub_token_of_every_occurrence_is_an_anchor_and_bos_is_dropped(bac
 
 def test_mean_shift_reads_each_block_s_output(backbone, checkpoint):
     sentences = (Sentence("a red b", "red"), Sentence("go up", "up"))
-    [vector] = extract(backbone, [Recipe(Backbone(checkpoint("llama"), "float32"), sentences, "mean_shift", 0)])
+    vector = Extractor(backbone).derive(Recipe(Backbone(checkpoint("llama"), "float32"), sentences, "mean_shift", 0))
 
     states = []
     with backbone.stack.norm.register_forward_hook(lambda module, inputs, output: inputs[0]):
         for sentence in sentences:
-            ids = backbone.codec.tokenizer("<bos>" + sentence.text, add_special_tokens=False, return_tensors="pt")
+            ids = backbone.preprocessor.tokenizer(
+                "<bos>" + sentence.text, add_special_tokens=False, return_tensors="pt"
+            )
             hidden = backbone.stack(input_ids=ids["input_ids"], output_hidden_states=True).hidden_states
             states.append(torch.cat(hidden)[1:, 1:])
     states = torch.cat(states, dim=1)

@@ -16,7 +16,10 @@ def right_and_wrong(fixed, broken, unchanged):
 
 
 class Job:
-    def __init__(self, name="j", test="exact"):
+    def __init__(self, name="j", test="exact", about=lambda number: {}):
+        """`about` gives a sample's images, group or question, where they are not its own."""
+        self.about = about
+        self.metric = "exact"
         self.name, self.test, self.manifest = name, test, next(KEYS)
         self.rows, self.splits, self.baselines = {}, {}, {}
 
@@ -28,18 +31,27 @@ class Job:
         """None is a sample with no answer, and a negative score an unparsed reply."""
         if (key := (place["model"], place["dataset"], split)) not in self.splits:
             self.splits[key] = [next(KEYS) for _ in scores]
-            asked = {"rubric": 0, "images": [], "question": f"{place['dataset']}?", "golds": ["1"], "choices": []}
+            asked = {"rubric": 0, "images": [], "golds": ["1"], "choices": []}
             for number, sample in enumerate(self.splits[key]):
                 row = place | asked | {"split": split, "sample": str(number), "input": sample, "watched": []}
-                self.rows.setdefault("samples", []).append(row | {"metric": "exact", "manifest": self.manifest})
+                row |= {"question": f"{place['dataset']} {number}?", "metric": self.metric, "manifest": self.manifest}
+                self.rows.setdefault("samples", []).append(row | self.about(number))
         for sample, score in zip(self.splits[key], scores, strict=True):
             if score is not None:
-                row = {"cell": cell, "input": sample, "rubric": 0, "reply": reply, "score": max(score, 0)}
+                row = {
+                    "cell": cell,
+                    "input": sample,
+                    "rubric": 0,
+                    "runtime": "",
+                    "reply": reply,
+                    "score": max(score, 0),
+                }
                 for relation in ("replies", "scores"):
                     self.rows.setdefault(relation, []).append(row | {"outcome": "unparsed" if score < 0 else "ok"})
 
     def result(self, baseline, steered, train=None, kind="grid", reply="ok", dtype="float32", **labels):
         """With no steered scores, no cell has been chosen yet. `train` holds both sets of scores there."""
+        self.metric = labels.pop("metric", "exact")
         cell = {
             "study": "s",
             "model": "m",
@@ -60,7 +72,7 @@ class Job:
             test=self.test,
         )
         sources = {"checkpoint": cell["model"], "source": cell["dataset"], "tuning_source": cell["tuned_on"]}
-        self.add("slots", **cell | sources, metric="exact", position=len(self.rows.get("slots", [])))
+        self.add("slots", **cell | sources, metric=self.metric, position=len(self.rows.get("slots", [])))
         unsteered = self.baselines.setdefault((place["model"], dtype), next(KEYS))
         for split, scores in {"test": baseline, **({"train": train[0]} if train else {})}.items():
             self.add("cells", **place, **run, cell=unsteered, split=split, method="baseline")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from warehouse.folder import VIEWS, connect_in_memory
+from warehouse.database import VIEWS, connect_in_memory
 
 
 @pytest.mark.parametrize(

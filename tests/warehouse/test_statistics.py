@@ -15,10 +15,10 @@ def results(job, root):
         return rows(connection, "FROM results ORDER BY dataset::INTEGER")
 
 
-def each(pairs, test="exact"):
-    job = Job(test=test)
-    for number, pair in enumerate(pairs):
-        job.result(*pair, dataset=str(number))
+def each(pairs, test="exact", **options):
+    job = Job(test=test, **options)
+    for number, (before, after) in enumerate(pairs):
+        job.result(before, after, dataset=str(number), metric="cider" if isinstance(before[0], float) else "exact")
     return job
 
 
@@ -102,6 +102,49 @@ def test_an_unfinished_test_has_no_figures(tmp_path, test):
         assert (row["n"], {row[name] for name in figures}) == (8, {None})
 
 
+SAME_UNIT = {
+    "image": lambda number: {"images": [f"image {number // 4}"]},
+    "group": lambda number: {"images": [f"image {number}"], "group_name": str(number // 4)},
+    "text": lambda number: {"question": " " * (number % 4) + f"{'Qq'[number % 2]}uestion {number // 4}?"},
+}
+
+
+@pytest.mark.parametrize(("unit", "test"), [("image", "exact"), ("group", "bootstrap"), ("text", "exact")])
+def test_repeating_every_row_changes_no_figure(tmp_path, unit, test):
+    pairs = [right_and_wrong(4, 1, 45), graded(0, 0.1, size=9)]
+    repeated = [[np.repeat(scores, 4).tolist() for scores in pair] for pair in pairs]
+    once = results(each(pairs, test), tmp_path / "once")
+    for alone, row in zip(once, results(each(repeated, test, about=SAME_UNIT[unit]), tmp_path / "four"), strict=True):
+        assert (row["n"], row["groups"]) == (4 * alone["n"], alone["n"])
+        for figure in ("gain", "ci_low", "ci_high"):
+            assert row[figure] == pytest.approx(alone[figure])
+        # The groups are resampled in the order of their samples' names, which differs.
+        assert row["p_value"] == pytest.approx(alone["p_value"], abs=1e-9 if row["dataset"] == "0" else 0.04)
+
+
+def test_the_metric_decides_the_test_and_not_the_scores_that_it_gave(tmp_path):
+    [row] = results(each([([0.0] * 8, [0.0] * 8)]), tmp_path)
+    assert (row["test"], row["p_value"], row["ci_low"], row["ci_high"]) == ("permutation", 1, 0, 0)
+
+
+@pytest.mark.slow
+def test_with_no_true_effect_correlated_questions_on_one_image_get_at_most_one_star_in_twenty(tmp_path):
+    """Each of 30 images has one to six questions, and four in five of them go as their image does."""
+    rng = np.random.default_rng(0)
+    images = np.repeat(np.arange(30), rng.integers(1, 7, 30))
+
+    def scores():
+        of_image = rng.integers(2, size=30)[images]
+        return np.where(rng.random(len(images)) < 0.8, of_image, rng.integers(2, size=len(images))).tolist()
+
+    pairs = [(scores(), scores()) for _ in range(600)]
+    stars = {}
+    for name, about in {"rows": lambda number: {}, "images": lambda number: {"images": [str(images[number])]}}.items():
+        stars[name] = sum(row["p_value"] < 0.05 for row in results(each(pairs, about=about), tmp_path / name))
+    print(f"Stars in {len(pairs)} jobs, by the unit of the test: {stars}")
+    assert 0 < stars["images"] <= 0.05 * len(pairs) < stars["rows"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("levels", "trials"), [([0, 1], 1200), ([0, 0.3, 0.6, 0.9, 1], 400)], ids=["right or wrong", "graded"]
@@ -109,6 +152,7 @@ def test_an_unfinished_test_has_no_figures(tmp_path, test):
 def test_with_no_true_effect_choosing_then_testing_stars_at_most_one_in_twenty(tmp_path, levels, trials):
     """Each of 24 cells redraws some of the baseline's scores. The winner on train looks good there, by luck alone."""
     rng, search, job = np.random.default_rng(0), SEARCHES.load("exact"), Job()
+    metric = "exact" if levels == [0, 1] else "vqa"
     for trial in range(trials):
         baseline, redrawn = rng.choice(levels, 100), rng.choice(levels, (25, 100))
         scores = np.where(rng.random(redrawn.shape) < 0.5, redrawn, baseline)
@@ -116,7 +160,7 @@ def test_with_no_true_effect_choosing_then_testing_stars_at_most_one_in_twenty(t
         while (wanted := search.wanted(board)).any():
             board.record(*np.nonzero(wanted), scores[:, :40][wanted])
         unsteered, chosen = scores[[0, search.winner(board, board.groups[0])]].tolist()
-        job.result(unsteered[40:], chosen[40:], (unsteered[:40], chosen[:40]), dataset=str(trial))
+        job.result(unsteered[40:], chosen[40:], (unsteered[:40], chosen[:40]), dataset=str(trial), metric=metric)
     with job.open(tmp_path) as connection:
         [row] = rows(connection, "SELECT count_if(p_value < 0.05) AS stars, avg(tuning_gain) AS luck FROM entries")
     assert row["luck"] > 5

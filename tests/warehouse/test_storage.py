@@ -1,11 +1,14 @@
 """Committed rows are seen exactly once, whoever holds the file and wherever the writer dies."""
 
+from contextlib import nullcontext
+
 import duckdb
 import pytest
 
 import warehouse
 from tests.project import notebook
-from warehouse.writer import writing
+from warehouse import parts
+from warehouse.writer import MOST_PARTS, writing
 
 
 @pytest.fixture
@@ -14,7 +17,7 @@ def root(tmp_path):
 
 
 def add(writer, *numbers):
-    writer.add_rows("replies", [{"cell": n, "input": n, "reply": str(n)} for n in numbers])
+    writer.add_rows("replies", [{"cell": n, "input": n, "runtime": "", "reply": str(n)} for n in numbers])
     writer.flush()
 
 
@@ -62,7 +65,7 @@ def test_a_crash_around_ingest_repeats_no_row(root):
 
 def test_what_was_added_survives_an_error(root):
     with pytest.raises(KeyboardInterrupt), writing(root) as writer:
-        writer.add_rows("replies", [{"cell": 1, "input": 1, "reply": ""}])
+        writer.add_rows("replies", [{"cell": 1, "input": 1, "runtime": "", "reply": ""}])
         raise KeyboardInterrupt
     assert cells(root) == [1]
 
@@ -104,3 +107,55 @@ def test_a_newer_or_foreign_file_is_refused(root, change, message):
         connection.execute(change)
     with pytest.raises(warehouse.WarehouseError, match=message):
         cells(root)
+
+
+def add_scored(writer, number):
+    row = {"cell": number, "input": number, "runtime": "", "rubric": 0, "reply": "", "outcome": "ok", "score": 1}
+    writer.add_rows("scores", [row])
+    writer.add_rows("replies", [row])
+    writer.flush()
+
+
+def scored(root):
+    with warehouse.open(root) as connection:
+        return [cell for (cell,) in connection.sql("SELECT cell FROM stored.scores ORDER BY ALL").fetchall()]
+
+
+@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize("harm", ["cut short", "deleted"])
+def test_a_lost_reply_takes_its_score_with_it_and_can_be_stored_again(root, caplog, harm, held):
+    with writing(root):
+        pass
+    with notebook(root), writing(root) as writer:
+        add_scored(writer, 1)
+        add_scored(writer, 2)
+    part = max(root.glob("parts/replies.*"))
+    if harm == "deleted":
+        part.unlink()
+    else:
+        part.write_bytes(part.read_bytes()[:99])
+    assert cells(root) == scored(root) == [1]
+    with notebook(root) if held else nullcontext(), writing(root) as writer:
+        add_scored(writer, 2)
+    assert cells(root) == scored(root) == [1, 2]
+    assert (root / "damaged" / part.name).exists() == ("is damaged" in caplog.text) == (harm == "cut short")
+
+
+def test_a_score_is_committed_after_its_reply(root):
+    with writing(root) as writer:
+        add_scored(writer, 1)
+        by_number = sorted(parts.all_parts(writer.folder), key=lambda part: part.first)
+    assert [part.relation for part in by_number] == ["replies", "scores"]
+
+
+def test_parts_are_merged_while_a_notebook_holds_the_database(root):
+    with writing(root) as writer, notebook(root):
+        for number in range(60):
+            add(writer, number)
+            if number % 10 == 9:
+                writer.ingest()
+        with writer.read() as connection:
+            assert len(parts.find_waiting(writer.folder, connection).live["replies"]) <= MOST_PARTS
+        assert cells(root) == list(range(60))
+    assert cells(root) == list(range(60))
+    assert not list((root / "parts").iterdir())

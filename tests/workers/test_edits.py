@@ -9,13 +9,13 @@ import pytest
 import torch
 import transformers as hf
 
-from steering.model import Model
+from steering.models.model import Model
 from tests import tiny
 from tests.workers.grid import DIRECTIONS, requests, texts
 from workers.edits import Borrow, Knockout, Rewrite, Steer
 from workers.engine import Request, Setup
 from workers.fork.engine import ForkEngine
-from workers.lora import WEIGHTS, Lesson, LoraRecipe
+from workers.lora import WEIGHTS, LoraRecipe, TrainingSample
 from workers.reference import ReferenceEngine
 from workers.trainer import Trainer
 
@@ -70,7 +70,7 @@ def test_instructions_share_the_vision_work(setup, family, monkeypatch):
     engine, calls = ForkEngine.load(setup(family)), []
     for owner, name in [
         (engine.model.network.model, "get_image_features"),
-        (engine.model.codec.processor.image_processor, "preprocess"),
+        (engine.model.preprocessor.processor.image_processor, "preprocess"),
     ]:
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
@@ -106,15 +106,15 @@ def test_word_probabilities_equal_the_reference(setup, family):
 
 
 def test_a_words_probability_adds_up_its_spellings(setup):
-    codec = ReferenceEngine.load(setup("llama")).model.codec
-    logits = torch.full([len(codec.tokenizer)], -torch.inf)
-    logits[codec.tokenizer.encode("rR x", add_special_tokens=False)] = 0
-    assert codec.probabilities(logits, ["red", "blue"]) == [0.5, 0]
+    preprocessor = ReferenceEngine.load(setup("llama")).model.preprocessor
+    logits = torch.full([len(preprocessor.tokenizer)], -torch.inf)
+    logits[preprocessor.tokenizer.encode("rR x", add_special_tokens=False)] = 0
+    assert preprocessor.probabilities(logits, ["red", "blue"]) == [0.5, 0]
 
 
 def lessons(family):
     return [
-        Lesson(str(r.key), r.images, r.text, answer)
+        TrainingSample(str(r.key), r.images, r.text, answer)
         for r, answer in zip(requests(family), ["7", "7", "7"], strict=True)
     ]
 
@@ -159,7 +159,7 @@ def test_the_loss_is_that_of_the_whole_model_on_the_answer_alone(setup, family):
     trainer, lesson = Trainer.load(setup(family)), replace(lessons(family)[0], answer="12")
     example = trainer.example(lesson)
     model, losses = Model.load(setup(family).checkpoint, "float32", setup(family).device, {}), []
-    prompt = model.codec.prompt(lesson.images, lesson.prompt, 4)
+    prompt = model.preprocessor.prompt(lesson.images, lesson.prompt, 4)
     for count, token in enumerate(example.answer):  # A token at a time, so that none can see a later one.
         logits = model.network(**model.to_device(prompt.followed_by(example.answer[:count].tolist()))).logits[0, -1]
         losses.append(-logits.log_softmax(-1)[token].item())

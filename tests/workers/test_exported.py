@@ -5,7 +5,7 @@ import torch
 import transformers as hf
 
 from steering.errors import InputError
-from steering.portable import Portable
+from steering.vectors.files import VectorFile
 from tests.workers.grid import DIRECTIONS, QUESTIONS, texts
 from workers.edits import Steer
 from workers.engine import Request, Setup
@@ -18,7 +18,7 @@ GREEDY = {"max_new_tokens": 6, "do_sample": False, "repetition_penalty": 1.0}
 @pytest.fixture
 def cell(tmp_path):
     about = {"layer": 1, "alpha": -3.0, "target": "text"}
-    (path := tmp_path / "cell.gguf").write_bytes(Portable({1: DIRECTIONS[1]}, about).encode(".gguf"))
+    (path := tmp_path / "cell.gguf").write_bytes(VectorFile({1: DIRECTIONS[1]}, about).encode(".gguf"))
     return path
 
 
@@ -65,7 +65,7 @@ def test_what_cannot_be_steered_is_refused(plain, cell, tmp_path):
         model(inputs_embeds=torch.zeros(1, 3, 32))
     for vector, message in [(DIRECTIONS[1], "give alpha and target"), (DIRECTIONS[1, :8], "8 wide")]:
         cell.write_bytes(
-            Portable({1: vector}, {} if len(vector) > 8 else {"alpha": 1, "target": "text"}).encode(".gguf")
+            VectorFile({1: vector}, {} if len(vector) > 8 else {"alpha": 1, "target": "text"}).encode(".gguf")
         )
         with pytest.raises(InputError, match=message), steer(model, cell, layer=1):
             pass

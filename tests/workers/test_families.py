@@ -53,10 +53,10 @@ def test_every_kind_of_edit_on_no_one_or_two_images_equals_the_reference(load, f
 def test_the_prompt_is_the_one_that_transformers_would_make_and_its_image_can_be_steered(load, family):
     engine, picture = load(ReferenceEngine, family), tiny.noise(0)
     content = [{"type": "image", "image": Image.open(io.BytesIO(picture))}, {"type": "text", "text": "Why?"}]
-    theirs = engine.model.codec.processor.apply_chat_template(
+    theirs = engine.model.preprocessor.processor.apply_chat_template(
         [{"role": "user", "content": content}], add_generation_prompt=True, tokenize=True, return_dict=True
     )
-    prompt = engine.model.codec.prompt([picture], "Why?", 4)
+    prompt = engine.model.preprocessor.prompt([picture], "Why?", 4)
     assert torch.equal(prompt.inputs["input_ids"], torch.as_tensor(theirs["input_ids"]))
     assert prompt.tokens.is_special[0]
     assert 4 <= prompt.tokens.select("image").sum() <= 30
@@ -68,7 +68,7 @@ def test_the_prompt_is_the_one_that_transformers_would_make_and_its_image_can_be
 def test_qwen3_vl_really_injects_and_qwen_really_has_positions_in_three_axes(load):
     engine = load(ForkEngine, "qwen3_vl")
     engine.answer([Request(99, (tiny.noise(0),), "Why?", 2, [None])])
-    layout = engine.visits.get(99).layout
+    layout = engine.cache.visit(99).layout
     assert set(layout.injections) == {1, 2}
     fastest = layout.frames["full_attention"].cos[: len(layout), 0].cpu()[layout.tokens.is_image]
     assert len(fastest.unique()) == 1  # All of an image's tokens are at one time.

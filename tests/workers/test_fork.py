@@ -112,7 +112,7 @@ def test_a_compiler_that_fails_costs_no_answer(load, expected, monkeypatch):
 @pytest.mark.parametrize("family", ["idefics3", "paligemma"])
 def test_compiled_kernels_change_no_reply(load, expected, family, monkeypatch):
     torch.compiler.reset()
-    monkeypatch.setattr(fork, "FUSE_AFTER_SECONDS", {"cpu": -1, "cuda": -1})
+    monkeypatch.setattr(fork, "COMPILE_AFTER_SECONDS", {"cpu": -1, "cuda": -1})
     engine = load(ForkEngine, family)
     assert texts(engine.answer(requests(family))) == expected(family)
     assert engine.kernels is not fork.EAGER
@@ -157,14 +157,14 @@ def test_what_cannot_be_answered_fails_alone(load, expected, engine):
         [
             Request(10, (b"not a picture",), "Why?", 4, [None, steer]),
             Request(11, good.images, "Why? " * 300, 4, [steer]),
-            Request(12, good.images, "Why <image>?", 4, [steer]),
+            Request(12, good.images, "Why <image> and <image>?", 4, [steer]),
             Request(13, (), "Why?", 4, [replace(steer, target="image"), steer]),
             replace(good, edits=[overflow, steer]),
         ]
     )
     assert all("corrupt" in reply.error for reply in corrupt)
     assert "exceed the model's 1024" in too_long[0].error
-    assert "placeholder" in placeholder[0].error
+    assert placeholder[0].error is None  # They do not match its one image, so they are only text.
     assert "selects no token" in imageless[0].error
     assert imageless[1].error is None
     assert [mixed[0].error, mixed[1].text] == [NOT_FINITE, expected("idefics3")[0][3]]

@@ -12,8 +12,8 @@ import psutil
 import pytest
 import torch
 
-from steering.checkpoint import pin
 from steering.errors import InputError
+from steering.models.checkpoint import pin
 from tests import smol, tiny
 from tests.project import Project
 from tests.workers.grid import requests, texts

@@ -12,8 +12,9 @@ from pathlib import Path
 import duckdb
 
 from warehouse import query
+from warehouse.database import TABLES
 from warehouse.display import Grid, escape
-from warehouse.folder import TABLES, commit
+from warehouse.folder import commit
 from warehouse.report import details, findings, latex, layouts, similarity
 from warehouse.report.rows import fetch
 
@@ -31,6 +32,7 @@ class Report:
         compared = fetch(connection, "FROM comparison WHERE job = ? ORDER BY position", job) if public else []
         self.sections = {
             "Results": [*layouts.tables(self.entries, averages), *similarity.accuracies(connection, job, self.entries)],
+            "Warnings": list(findings.warnings(connection, job)),
             "Beside the paper": list(layouts.comparisons(compared, self.entries)),
             "Cells and checks": list(details.tables(self.entries)),
             "Other studies": [*findings.tables(connection, job), *similarity.alignments(connection, job)],
@@ -39,7 +41,7 @@ class Report:
     def summary(self) -> Iterator[Grid | str]:
         """For a terminal."""
         for name, grids in self.sections.items():
-            if name in ("Results", "Other studies") or len(self.entries) <= MOST_DETAILS_PRINTED:
+            if name in ("Results", "Warnings", "Other studies") or len(self.entries) <= MOST_DETAILS_PRINTED:
                 yield from grids
             elif grids:
                 yield f"{name}: {len(grids)} more tables are in the report."

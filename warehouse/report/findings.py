@@ -1,9 +1,10 @@
-"""Tables for the studies that choose no cell: knock-out, colour and SAE features."""
+"""Tables of warnings, and for the studies that choose no cell: knock-out, colour and SAE features."""
 
 from collections.abc import Iterator
 
 import duckdb
 
+from warehouse import status
 from warehouse.display import Grid, figure
 from warehouse.report.rows import fetch, grouped
 
@@ -14,6 +15,19 @@ COLOUR = """
     FROM probabilities WHERE job = ? GROUP BY ALL ORDER BY study, model, dataset, layer NULLS FIRST, alpha
 """
 FEATURES = "FROM sae_layers WHERE job = ? ORDER BY study, model, layer, concept"
+
+
+def warnings(connection: duckdb.DuckDBPyConnection, job: str) -> Iterator[Grid]:
+    missing = status.omissions(connection, job)
+    if missing.rows:
+        yield missing
+    shared = fetch(connection, "FROM shared_images WHERE job = ? ORDER BY dataset", job)
+    if shared:
+        rows = [[row.dataset, f"{row.shared:,}"] for row in shared]
+        caption = "A cell was chosen on these images, so its test gain may not carry over to new ones."
+        yield Grid(
+            ("dataset", "images"), rows, "Test images that also appear in train or validation", caption, name="shared"
+        )
 
 
 def tables(connection: duckdb.DuckDBPyConnection, job: str) -> Iterator[Grid]:

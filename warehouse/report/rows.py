@@ -14,7 +14,7 @@ SIGNIFICANCE = 0.05
 MISSING, SURVIVES = "missing", "\u2020"
 TESTS = {
     "exact": "exact paired (McNemar) test",
-    "permutation": "paired permutation test (graded scores)",
+    "permutation": "paired permutation test",
     "bootstrap": "paired bootstrap",
 }
 
@@ -34,8 +34,8 @@ def grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:
 
 
 def marks(entry: Row) -> str:
-    is_low = [p is not None and p < SIGNIFICANCE for p in (entry.p_value, entry.p_holm)]
-    return "*" * is_low[0] + SURVIVES * is_low[1]
+    tests = {"*": entry.p_value, SURVIVES: entry.p_holm}
+    return "".join(mark for mark, p in tests.items() if p is not None and p < SIGNIFICANCE)
 
 
 def with_gain(score: float | None, gain: float | None, stars: str = "") -> str:
@@ -43,12 +43,16 @@ def with_gain(score: float | None, gain: float | None, stars: str = "") -> str:
 
 
 def stars_caption(entries: Sequence[Row]) -> str:
-    approximate = " Chosen by approximate search." * any(entry.search == "halving" for entry in entries)
-    if not (used := {entry.test for entry in entries if entry.p_value is not None}):
+    is_approximate = any(entry.search == "halving" for entry in entries)
+    approximate = " Chosen by approximate search." if is_approximate else ""
+    used = {entry.test for entry in entries if entry.p_value is not None}
+    if not used:
         return f"Nothing has been tested yet.{approximate}"
     tests = " or ".join(name for test, name in TESTS.items() if test in used)
-    strict = "the exact or permutation test and " * ("bootstrap" in used)
+    strict = "the exact or permutation test and " if "bootstrap" in used else ""
+    is_grouped = any(entry.groups and entry.groups < entry.size for entry in entries)
+    unit = " Samples that share an image, a group or a question count as one." if is_grouped else ""
     return (
         f"* p < {SIGNIFICANCE} against the baseline, in a one-sided {tests}. "
-        f"{SURVIVES} Survives {strict}Holm's correction over the table.{approximate}"
+        f"{SURVIVES} Survives {strict}Holm's correction over the table.{unit}{approximate}"
     )

@@ -12,5 +12,6 @@ CREATE TABLE stored.samples (
     golds VARCHAR[] NOT NULL,
     choices VARCHAR[] NOT NULL,
     metric VARCHAR NOT NULL,
-    watched VARCHAR[] NOT NULL
+    watched VARCHAR[] NOT NULL,
+    group_name VARCHAR  -- the dataset's `group` column, if it has one
 );

@@ -4,5 +4,6 @@ CREATE TABLE stored.scores (
     input BIGINT NOT NULL,
     rubric BIGINT NOT NULL,
     outcome VARCHAR NOT NULL,
-    score DOUBLE NOT NULL
+    score DOUBLE NOT NULL,
+    runtime VARCHAR DEFAULT ''  -- of its reply
 );

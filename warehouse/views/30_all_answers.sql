@@ -1,12 +1,12 @@
 -- Answers under every manifest, past and present.
 CREATE OR REPLACE VIEW all_answers AS
 WITH attempts AS (
-    SELECT s.*, cell, reply, outcome, score, NULL AS error
+    SELECT s.*, cell, runtime, reply, outcome, score, NULL AS error
     FROM stored.scores
-    JOIN stored.replies USING (cell, input)
+    JOIN stored.replies USING (cell, input, runtime)
     JOIN stored.samples AS s USING (input, rubric)
     UNION ALL
-    SELECT s.*, cell, NULL, 'failed', NULL, error
+    SELECT s.*, cell, NULL, NULL, 'failed', NULL, error
     FROM stored.unanswered
     JOIN stored.samples AS s USING (input)
 )
@@ -15,6 +15,9 @@ SELECT
     job, study, model, dataset, split, sample,
     cell_id, concept, method, target, layer, alpha, params, engine, dtype,
     reply, outcome, score, error, question, golds[1] AS gold, golds, images,
-    submitted_at, is_current
+    submitted_at,
+    is_current AND coalesce(attempts.runtime = standing.runtime, true) AS is_current,
+    nullif(attempts.runtime, '') AS runtime
 FROM attempts
-JOIN requests USING (manifest, model, dataset, split, cell);
+JOIN requests USING (manifest, model, dataset, split, cell)
+LEFT JOIN stored.test_runtimes AS standing USING (manifest, study, model, dataset, split, input, rubric);

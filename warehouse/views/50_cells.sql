@@ -10,12 +10,23 @@ sizes AS (
     GROUP BY ALL
 ),
 
-tallies AS (
+on_tuning_splits AS (
     SELECT
         manifest, model, dataset, split, cell,
         count(*) AS n, sum(score) AS points, count(*) FILTER (outcome = 'unparsed') AS unparsed
     FROM stored.scores
     JOIN samples USING (input, rubric)
+    WHERE split != 'test'
+    GROUP BY ALL
+),
+
+tallies AS (
+    SELECT manifest, study, model, dataset, split, cell, n, points, unparsed
+    FROM on_tuning_splits
+    JOIN studies USING (manifest)
+    UNION ALL
+    SELECT manifest, study, model, dataset, split, cell, count(score), sum(score), count(*) FILTER (outcome = 'unparsed')
+    FROM stored.test_scores
     GROUP BY ALL
 )
 
@@ -31,5 +42,5 @@ SELECT
     vector
 FROM requests
 JOIN sizes USING (manifest, model, dataset, split)
-LEFT JOIN tallies USING (manifest, model, dataset, split, cell)
+LEFT JOIN tallies USING (manifest, study, model, dataset, split, cell)
 WHERE is_current;

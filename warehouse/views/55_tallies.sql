@@ -1,42 +1,79 @@
 -- The pairs of each chosen cell, added up, with a 95% interval for the gain. NULL until every sample is answered.
 CREATE OR REPLACE VIEW stored.tallies AS
-WITH sums AS (
+WITH units AS (
+    SELECT
+        manifest, study, model, dataset, cell, unit,
+        min(sample) AS first_sample,
+        bool_and(is_binary) AS is_binary,
+        count(*) AS members,
+        count(score - baseline) AS paired,
+        count(score) AS scored,
+        count(baseline) AS baseline_scored,
+        sum(score) AS points,
+        sum(baseline) AS baseline_points,
+        sum(score - baseline) AS difference,
+        count(*) FILTER (score > baseline) AS fixes,
+        count(*) FILTER (score < baseline) AS breaks,
+        count(*) FILTER (outcome = 'unparsed') AS unparsed,
+        count(*) FILTER (baseline_outcome = 'unparsed') AS baseline_unparsed,
+        sum(if(baseline_outcome = 'unparsed', score, 0)) AS format_points
+    FROM stored.pairs
+    GROUP BY manifest, study, model, dataset, cell, unit
+),
+
+sums AS (
     SELECT
         manifest, study, model, dataset, cell,
-        count(score - baseline) AS n,
-        count(*) AS size,
-        CASE WHEN count(score) = size THEN 100 * avg(score) END AS score,
-        CASE WHEN count(baseline) = size THEN 100 * avg(baseline) END AS baseline,
-        CASE WHEN n = size THEN 100 * avg(score - baseline) END AS gain,
-        CASE WHEN n = size THEN count(*) FILTER (score > baseline) END AS fixed,
-        CASE WHEN n = size THEN count(*) FILTER (score < baseline) END AS broken,
-        CASE WHEN n = size THEN 100 * avg((outcome = 'unparsed')::INTEGER) END AS unparsed_rate,
-        CASE WHEN n = size THEN 100 * avg((baseline_outcome = 'unparsed')::INTEGER) END AS baseline_unparsed_rate,
-        CASE WHEN n = size THEN 100 * avg(if(baseline_outcome = 'unparsed', score, 0)) END AS format_gain,
-        CASE WHEN n = size THEN list(score - baseline ORDER BY sample) END AS differences,
-        bool_and(score IN (0, 1) AND baseline IN (0, 1)) AS is_binary,
-        100 * stddev_samp(score - baseline) / sqrt(n) AS standard_error
-    FROM stored.pairs
+        bool_and(is_binary) AS is_binary,
+        sum(paired)::BIGINT AS n,
+        sum(members)::BIGINT AS size,
+        count(*) AS groups,
+        CASE WHEN sum(scored) = size THEN 100 * (sum(points) / size) END AS score,
+        CASE WHEN sum(baseline_scored) = size THEN 100 * (sum(baseline_points) / size) END AS baseline,
+        CASE WHEN n = size THEN 100 * (sum(difference) / n) END AS gain,
+        CASE WHEN n = size THEN sum(fixes)::BIGINT END AS fixed,
+        CASE WHEN n = size THEN sum(breaks)::BIGINT END AS broken,
+        CASE WHEN n = size THEN 100 * (sum(unparsed) / n) END AS unparsed_rate,
+        CASE WHEN n = size THEN 100 * (sum(baseline_unparsed) / n) END AS baseline_unparsed_rate,
+        CASE WHEN n = size THEN 100 * (sum(format_points) / n) END AS format_gain,
+        CASE WHEN n = size THEN list(difference ORDER BY first_sample) END AS differences,  -- of each group
+        list(members ORDER BY first_sample) AS sizes,
+        count(*) FILTER (difference > 0) AS groups_up,
+        count(*) FILTER (difference < 0) AS groups_down,
+        -- Where all groups that moved did so by as much, counting them gives a test's answer exactly.
+        bool_and(is_binary) AND count(DISTINCT abs(difference)) FILTER (difference != 0) <= 1 AS is_countable
+    FROM units
     GROUP BY manifest, study, model, dataset, cell
+),
+
+-- Right or wrong: Agresti and Min's interval. It adds two groups of the mean size: half of one is fixed, half of
+-- one is broken, and one is unchanged. Graded: Student's interval, with a standard error that is clustered by group.
+centres AS (
+    SELECT
+        *,
+        n / groups AS mean_size,
+        if(is_binary, (fixed - broken) / (n + 2 * mean_size), gain / 100) AS centre,
+        list_sum([(difference - centre * sizes[place]) ^ 2 FOR difference, place IN differences]) AS squares,
+        nullif(groups - 1, 0) AS freedom
+    FROM sums
 ),
 
 intervals AS (
     SELECT
         *,
-        -- Right or wrong: Agresti and Min's interval for paired proportions. Graded: Student's, whose quantile comes
-        -- from the Cornish-Fisher series.
-        if(is_binary, 100 * (fixed - broken) / (n + 2), gain) AS centre,
+        -- Student's quantile, by the Cornish-Fisher series
+        1.959964 + 2.372272 / freedom + 2.822499 / freedom ^ 2 + 2.555850 / freedom ^ 3 AS quantile,
         if(
             is_binary,
-            195.9964 * sqrt(fixed + broken + 1 - (fixed - broken) ^ 2 / (n + 2)) / (n + 2),
-            (1.959964 + 2.372272 / (n - 1) + 2.822499 / (n - 1) ^ 2 + 2.555850 / (n - 1) ^ 3) * standard_error
+            1.959964 * sqrt(squares + mean_size ^ 2 * (1 + 2 * centre ^ 2)) / (n + 2 * mean_size),
+            quantile * sqrt(squares * groups / freedom) / n
         ) AS half_width
-    FROM sums
+    FROM centres
 )
 
 SELECT
     row_number() OVER (ORDER BY manifest, study, model, dataset, cell) AS id,
-    * EXCLUDE (standard_error, centre, half_width),
-    if(is_binary AND centre - half_width < -100, -100, centre - half_width) AS ci_low,
-    if(is_binary AND centre + half_width > 100, 100, centre + half_width) AS ci_high
+    * EXCLUDE (sizes, mean_size, centre, squares, freedom, quantile, half_width),
+    100 * if(is_binary AND centre - half_width < -1, -1, centre - half_width) AS ci_low,
+    100 * if(is_binary AND centre + half_width > 1, 1, centre + half_width) AS ci_high
 FROM intervals;

@@ -1,14 +1,14 @@
--- The default test: the chance of so large a gain, if each sample's change were as likely to have gone the other way.
+-- The default test: the chance of so large a gain, if each group's change were as likely to have gone the other way.
 CREATE OR REPLACE VIEW stored.exact AS
 WITH tallies AS MATERIALIZED (
-    SELECT *, fixed + broken AS changed FROM stored.tallies
+    SELECT *, groups_up + groups_down AS changed FROM stored.tallies
 ),
 
--- Graded scores: 8,192 seeded flips of the signs. One hash tosses a sample's coin for 64 of them.
+-- Changes of unequal size: 8,192 seeded flips of the signs. One hash tosses a group's coin for 64 of them.
 differences AS (
     SELECT id, generate_subscripts(differences, 1) AS place, unnest(differences) AS difference
     FROM tallies
-    WHERE NOT is_binary
+    WHERE NOT is_countable
 ),
 
 coins AS (
@@ -33,11 +33,11 @@ SELECT
     tallies.*,
     CASE
         WHEN n < size THEN NULL
-        WHEN NOT is_binary THEN coalesce(share, 1)
-        -- Right or wrong: McNemar's binomial tail counts all the flips.
+        WHEN NOT is_countable THEN coalesce(share, 1)
+        -- Changes of one size: McNemar's binomial tail counts all the flips.
         ELSE least(1, list_sum([
             exp(lgamma(changed + 1) - lgamma(k + 1) - lgamma(changed - k + 1) - changed * ln(2))
-            FOR k IN generate_series(fixed, changed)
+            FOR k IN generate_series(groups_up, changed)
         ]))
     END AS p_exact
 FROM tallies

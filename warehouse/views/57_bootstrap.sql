@@ -1,17 +1,19 @@
--- Under `test: bootstrap`: how often the gain is not above zero when the samples are drawn again with replacement.
+-- Under `test: bootstrap`: how often the gain is not above zero when the groups are drawn again with replacement.
 CREATE OR REPLACE VIEW stored.bootstrap AS
 WITH tallies AS MATERIALIZED (
     SELECT e.*, test FROM stored.exact AS e JOIN stored.studies USING (manifest, study)
 ),
 
 asked AS (
-    SELECT * FROM tallies WHERE test = 'bootstrap' AND n = size
+    SELECT id, is_countable, differences, groups AS n, groups_up AS fixed, groups_down AS broken
+    FROM tallies
+    WHERE test = 'bootstrap' AND tallies.n = size
 ),
 
--- Right or wrong needs no simulation: add up the multinomial chance of drawing no more fixes than breaks.
+-- Changes of one size need no simulation: add up the multinomial chance of drawing no more fixes than breaks.
 -- Counts over six standard deviations from their mean are left out.
 counts AS (
-    SELECT DISTINCT n, fixed, broken, 6 * ceil(sqrt(fixed + broken))::BIGINT AS reach FROM asked WHERE is_binary
+    SELECT DISTINCT n, fixed, broken, 6 * ceil(sqrt(fixed + broken))::BIGINT AS reach FROM asked WHERE is_countable
 ),
 
 draws AS (
@@ -32,11 +34,11 @@ summed AS (
     GROUP BY ALL
 ),
 
--- Graded scores: 2,000 seeded resamples.
+-- Changes of unequal size: 2,000 seeded resamples.
 differences AS (
     SELECT id, n, generate_subscripts(differences, 1) AS place, unnest(differences) AS difference
     FROM asked
-    WHERE NOT is_binary
+    WHERE NOT is_countable
 ),
 
 picks AS (
@@ -54,12 +56,12 @@ gaining AS (
 )
 
 SELECT
-    tallies.* REPLACE (CASE WHEN test = 'exact' AND NOT is_binary THEN 'permutation' ELSE test END AS test),
+    tallies.* REPLACE (CASE WHEN test = 'exact' AND NOT is_countable THEN 'permutation' ELSE test END AS test),
     CASE
-        WHEN test = 'exact' OR n < size THEN p_exact
-        WHEN is_binary THEN least(1, coalesce(chance, 0))
+        WHEN test = 'exact' OR tallies.n < size THEN p_exact
+        WHEN is_countable THEN least(1, coalesce(chance, 0))
         ELSE 1 - coalesce(resamples, 0) / 2001
     END AS p_value
 FROM tallies
-LEFT JOIN summed USING (n, fixed, broken)
+LEFT JOIN summed ON (summed.n, summed.fixed, summed.broken) = (groups, groups_up, groups_down)
 LEFT JOIN gaining USING (id);

@@ -15,5 +15,5 @@ SELECT
 FROM changed AS c
 JOIN requests USING (manifest, study, model, dataset, split, cell)
 JOIN stored.samples USING (manifest, model, dataset, split, sample, input)
-JOIN replies AS before ON (before.cell, before.input) = (c.baseline_cell, c.input)
-JOIN replies AS after ON (after.cell, after.input) = (c.cell, c.input);
+JOIN replies AS before ON (before.cell, before.input, before.runtime) = (c.baseline_cell, c.input, c.runtime)
+JOIN replies AS after ON (after.cell, after.input, after.runtime) = (c.cell, c.input, c.runtime);

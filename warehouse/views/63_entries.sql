@@ -24,7 +24,8 @@ filled AS MATERIALIZED (
         coalesce(r.target, p.target) AS target, r.layer, r.alpha, coalesce(r.params, p.params::JSON) AS params,
         r.cell_id, b.engine, b.dtype, p.tuned_on, p.metric, r.search, b.size, b.score AS baseline,
         r.score, r.gain, ci_low, ci_high, p_value, r.test, p_exact, p_holm, fixed, broken,
-        unparsed_rate, baseline_unparsed_rate, format_gain, checkpoint, source, tuning_source
+        unparsed_rate, baseline_unparsed_rate, format_gain, checkpoint, source, tuning_source,
+        groups
     FROM stored.slots AS p
     JOIN studies AS s USING (manifest, study)
     JOIN scored AS b
@@ -44,10 +45,23 @@ controls AS (
     WHERE c.method = 'random' AND (kind = 'transfer' OR c.target = e.target)
         AND (c.params ->> 'length') = if(e.method IN ('probe', 'sae'), 'unit', e.method)
     GROUP BY ALL
+),
+
+-- A transfer is missing if the cell that it was to take over is.
+reasons AS (
+    SELECT e.job, e.position, min(reason) AS reason
+    FROM filled AS e
+    JOIN omissions AS o USING (job, model, concept, method)
+    WHERE gain IS NULL AND o.dataset IN (e.dataset, e.tuned_on) AND (o.study = e.study OR kind = 'transfer')
+        AND (o.params IS NULL OR o.params::VARCHAR = e.params::VARCHAR)
+    GROUP BY ALL
 )
 
-SELECT filled.*, tuning_score, tuning_gain, tuning_gain - gain AS "drop", control_gain, cells_tried
+SELECT
+    filled.* EXCLUDE (groups),
+    tuning_score, tuning_gain, tuning_gain - gain AS "drop", control_gain, cells_tried, groups, reason
 FROM filled
 LEFT JOIN tuning USING (job, model, tuned_on, cell_id)
 LEFT JOIN controls USING (job, position)
+LEFT JOIN reasons USING (job, position)
 LEFT JOIN test_use USING (job, dataset);

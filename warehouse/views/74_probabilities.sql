@@ -5,6 +5,7 @@ SELECT
     unnest(watched) AS word,
     unnest(probabilities) AS probability
 FROM (FROM stored.samples WHERE len(watched) > 0)
-JOIN stored.replies USING (input)
-JOIN requests USING (manifest, model, dataset, split, cell)
+JOIN stored.test_runtimes USING (manifest, model, dataset, split, input, rubric)
+JOIN stored.replies USING (input, runtime)
+JOIN requests USING (manifest, study, model, dataset, split, cell)
 WHERE is_current;

@@ -21,7 +21,7 @@ tallies AS (
         CASE WHEN n = size THEN count(*) FILTER (outcome = 'unparsed') END AS unparsed
     FROM tested
     JOIN triplets USING (manifest, study, model, dataset)
-    LEFT JOIN stored.scores USING (cell, input, rubric)
+    JOIN (SELECT * EXCLUDE (method) FROM stored.test_scores) USING (manifest, study, model, dataset, cell, sample)
     GROUP BY job, study, model, dataset, method, variant, shots, layer, cell_id, manifest
 )
 

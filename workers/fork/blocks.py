@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steering.families import STACKS
-from steering.model import Model, capped
+from steering.models.families import STACKS
+from steering.models.model import Model, capped
 from workers.fork.attention import Weigh, adjusted, weigh
 from workers.fork.layout import block_kinds
 
@@ -106,7 +106,7 @@ class Decoder:
         self.blocks: list[Block] = list(stack.layers)
         self.network, self.embed, self.norm = model.network, stack.get_input_embeddings(), stack.norm
         self.cap = model.cap
-        self.end_ids = frozenset(model.codec.end_ids)
+        self.end_ids = frozenset(model.preprocessor.end_ids)
 
     def projection(self, layer: int, name: str) -> nn.Module:
         return {"q_proj": self.blocks[layer].query, "v_proj": self.blocks[layer].key_value}[name]

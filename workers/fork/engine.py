@@ -10,22 +10,19 @@ import torch
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 
-from steering.codec import Prompt
 from steering.errors import SampleError
-from steering.methods import Floats
-from steering.model import Model
+from steering.models.model import Model
+from steering.models.preprocessor import Prompt
+from steering.vectors.methods import Floats
 from workers.edits import Adapter, Borrow, Knockout, Rewrite, Steer
-from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
+from workers.engine import COMPILE_AFTER_SECONDS, NOT_FINITE, Engine, Reply, Request, Setup
 from workers.fork import cpu
 from workers.fork.blocks import NO_TOKEN, Decoder
 from workers.fork.cells import Brancher, draft_from
 from workers.fork.layout import Layout, record, reworded
-from workers.fork.memory import Budget, Shelf
+from workers.fork.memory import Budget, SampleCache
 from workers.fork.prefill import EAGER, Trunk
 
-# When to compile, counted in time spent on branches, so that a short job never waits for it. On a CPU it takes about
-# 20 s and saves about 7%.
-FUSE_AFTER_SECONDS = {"cpu": 240.0, "cuda": 60.0}
 SMALLEST_BUDGET = 1 << 20
 
 Outcome = list[int] | Reply  # tokens, which decoding may yet extend, or a finished reply
@@ -47,11 +44,13 @@ class Visit:
 
 class ForkEngine(Engine):
     def __init__(self, model: Model) -> None:
-        self.model, self.decoder = model, Decoder(model)
+        self.model = model
+        self.decoder = Decoder(model)
         if model.network.device.type == "cpu":
             cpu.tune(model.network)
-        self.kernels, self.prefill_seconds = EAGER, 0.0
-        self.fuse_after = FUSE_AFTER_SECONDS[model.network.device.type]
+        self.kernels = EAGER
+        self.prefill_seconds = 0.0
+        self.fuse_after = COMPILE_AFTER_SECONDS[model.network.device.type]
         self.resize(Budget.measure(model.network.device))
 
     @classmethod
@@ -60,12 +59,12 @@ class ForkEngine(Engine):
 
     def resize(self, budget: Budget) -> None:
         self.budget = budget
-        self.visits: Shelf[Visit] = Shelf(budget.layouts)
-        self.trunks: Shelf[Trunk] = Shelf(budget.trunks)
+        self.cache: SampleCache[Visit, Trunk] = SampleCache(budget)
 
     def fuse(self) -> None:
         """Compile the kernels that batched branches use."""
-        self.kernels, self.fuse_after = EAGER.fused(self.budget.device), math.inf
+        self.kernels = EAGER.fused(self.budget.device)
+        self.fuse_after = math.inf
 
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         if self.prefill_seconds > self.fuse_after:
@@ -90,12 +89,14 @@ class ForkEngine(Engine):
         brancher = Brancher(self.decoder, self.kernels, self.budget)
         outcomes: list[list[Outcome]] = []
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            ahead = {r.key: pool.submit(self._prompt, r) for r in requests if r.key not in self.visits.items}
+            ahead = {r.key: pool.submit(self._prompt, r) for r in requests if not self.cache.has_visit(r.key)}
             for request in requests:
                 try:
-                    if not (visit := self.visits.get(request.key)):
+                    visit = self.cache.visit(request.key)
+                    if not visit:
                         prompt = ahead.pop(request.key).result() if request.key in ahead else self._prompt(request)
-                        visit = self.visits.put(request.key, Visit(record(self.model, prompt, request.max_new_tokens)))
+                        layout = record(self.model, prompt, request.max_new_tokens)
+                        visit = self.cache.keep_visit(request.key, Visit(layout))
                     outcomes.append(self._fork(request, visit, brancher))
                 except SampleError as error:
                     outcomes.append([Reply(error=str(error))] * len(request.edits))
@@ -105,18 +106,20 @@ class ForkEngine(Engine):
         return [[o if isinstance(o, Reply) else reply_of(tuple(o)) for o in of_request] for of_request in outcomes]
 
     def _prompt(self, request: Request) -> Prompt:
-        return self.model.codec.prompt(request.images, request.text, request.max_new_tokens, request.chat)
+        return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.chat)
 
     def _reply(self, tokens: Sequence[int]) -> Reply:
-        return Reply(error=NOT_FINITE) if NO_TOKEN in tokens else Reply(self.model.codec.text(tokens))
+        return Reply(error=NOT_FINITE) if NO_TOKEN in tokens else Reply(self.model.preprocessor.text(tokens))
 
     def _finished(self, request: Request, tokens: list[int], first_logits: Tensor) -> Reply:
-        return self._reply(tokens)._replace(probabilities=self.model.codec.probabilities(first_logits, request.watched))
+        return self._reply(tokens)._replace(
+            probabilities=self.model.preprocessor.probabilities(first_logits, request.watched)
+        )
 
     def _fork(self, request: Request, visit: Visit, brancher: Brancher) -> list[Outcome]:
         layout = visit.layout
-        trunk = self.trunks.get(request.key) or self.trunks.put(request.key, Trunk.grow(self.decoder, layout))
-        prompter = cache(lambda: self.model.codec.prompter(request.images, request.chat))
+        trunk = self.cache.trunk(request.key) or self.cache.keep_trunk(request.key, Trunk.grow(self.decoder, layout))
+        prompter = cache(lambda: self.model.preprocessor.prompter(request.images, request.chat))
 
         def grafted(text: str) -> Trunk:
             return trunk.grafted(self.decoder, reworded(self.model, layout, prompter()(text, layout.max_new_tokens)))
@@ -146,7 +149,7 @@ class ForkEngine(Engine):
 
         draft = draft_from(visit.tokens)
         if batched and len(trunk) < len(layout) + len(draft) - 1:
-            trunk = self.trunks.put(request.key, trunk.with_draft(self.decoder, draft[:-1]))
+            trunk = self.cache.keep_trunk(request.key, trunk.with_draft(self.decoder, draft[:-1]))
         for index, outcome in brancher.together(trunk, batched, draft):
             outcomes[index] = Reply(error=str(outcome)) if isinstance(outcome, SampleError) else outcome
         return [outcomes[index] for index in range(len(request.edits))]

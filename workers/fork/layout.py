@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from steering.codec import Prompt
-from steering.model import Model
-from steering.targets import Tokens
+from steering.models.model import Model
+from steering.models.preprocessor import Prompt
+from steering.models.targets import Tokens
+from workers.hooks import replaced
 
 
 @dataclass(frozen=True)
@@ -72,17 +73,13 @@ class _Recorder(nn.Module):
 
 def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
     """Run all of the model but its blocks, on the prompt and a placeholder reply."""
-    inputs = model.to_device(prompt.followed_by(model.codec.end_ids[:1] * max_new_tokens))
+    inputs = model.to_device(prompt.followed_by(model.preprocessor.end_ids[:1] * max_new_tokens))
     stack = model.stack
-    blocks, recorders = stack.layers, [_Recorder() for _ in stack.layers]
-    stack.layers = nn.ModuleList(recorders)
-    try:
+    recorders = [_Recorder() for _ in stack.layers]
+    with replaced(stack, "layers", nn.ModuleList(recorders)):
         model.network.base_model(**inputs, use_cache=False)
-    finally:
-        stack.layers = blocks
-    frames = {
-        kind: recorder.frame() for kind, recorder in dict(zip(block_kinds(stack), recorders, strict=True)).items()
-    }
+    by_kind = dict(zip(block_kinds(stack), recorders, strict=True))
+    frames = {kind: recorder.frame() for kind, recorder in by_kind.items()}
     injections = {layer: each.hidden[0] for layer, each in enumerate(recorders) if layer and each.hidden.any()}
     return Layout(recorders[0].hidden[0, : len(prompt)], frames, injections, prompt.tokens, max_new_tokens)
 

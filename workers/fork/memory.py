@@ -33,12 +33,14 @@ class Budget:
         return self.free // 6
 
     @property
-    def trunks(self) -> int:
-        return self.free // 3
+    def samples(self) -> int:
+        """For all that is kept of samples between their visits."""
+        return self.free * 2 // 5
 
     @property
     def layouts(self) -> int:
-        return self.free // 16
+        """The most of that which may go to the vision tower's outputs."""
+        return self.free // 3
 
 
 class Sized(Protocol):
@@ -47,13 +49,15 @@ class Sized(Protocol):
 
 
 Kept = TypeVar("Kept", bound=Sized)
+AnyVisit = TypeVar("AnyVisit", bound=Sized)
+AnyTrunk = TypeVar("AnyTrunk", bound=Sized)
 
 
-class Shelf(Generic[Kept]):
-    """Keeps what was used most recently, up to a total size."""
+class SizedCache(Generic[Kept]):
+    """Items by key, with their total size and the order in which they were last used."""
 
-    def __init__(self, capacity: int) -> None:
-        self.room = capacity
+    def __init__(self) -> None:
+        self.nbytes = 0
         self.items: OrderedDict[int, Kept] = OrderedDict()
 
     def get(self, key: int) -> Kept | None:
@@ -61,11 +65,45 @@ class Shelf(Generic[Kept]):
             self.items.move_to_end(key)
         return self.items.get(key)
 
-    def put(self, key: int, item: Kept) -> Kept:
-        if replaced := self.items.pop(key, None):
-            self.room += replaced.nbytes
+    def put(self, key: int, item: Kept) -> None:
+        if key in self.items:
+            self.nbytes -= self.items.pop(key).nbytes
         self.items[key] = item
-        self.room -= item.nbytes
-        while self.room < 0:
-            self.room += self.items.popitem(last=False)[1].nbytes
-        return item
+        self.nbytes += item.nbytes
+
+    def shrink_to(self, nbytes: int) -> None:
+        while self.nbytes > nbytes:
+            _, oldest = self.items.popitem(last=False)
+            self.nbytes -= oldest.nbytes
+
+
+class SampleCache(Generic[AnyVisit, AnyTrunk]):
+    """Keeps samples' unsteered work. A trunk is far larger than a visit, so trunks get what visits leave."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.visits: SizedCache[AnyVisit] = SizedCache()
+        self.trunks: SizedCache[AnyTrunk] = SizedCache()
+
+    def has_visit(self, key: int) -> bool:
+        return key in self.visits.items
+
+    def visit(self, key: int) -> AnyVisit | None:
+        return self.visits.get(key)
+
+    def trunk(self, key: int) -> AnyTrunk | None:
+        return self.trunks.get(key)
+
+    def keep_visit(self, key: int, visit: AnyVisit) -> AnyVisit:
+        self.visits.put(key, visit)
+        self._shrink()
+        return visit
+
+    def keep_trunk(self, key: int, trunk: AnyTrunk) -> AnyTrunk:
+        self.trunks.put(key, trunk)
+        self._shrink()
+        return trunk
+
+    def _shrink(self) -> None:
+        self.visits.shrink_to(self.budget.layouts)
+        self.trunks.shrink_to(self.budget.samples - self.visits.nbytes)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steering.methods import Floats
+from steering.vectors.methods import Floats
 from workers.edits import ModelEdit, Steer
 from workers.fork.attention import Mask, attend
 from workers.fork.blocks import Block, Decoder, Kernels

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from steering import pictures
-from steering.codec import Codec
+from steering.datasets import pictures
 from steering.errors import InputError, SampleError
 from steering.identity import digest
-from steering.processors import IMAGE_BACKEND
-from steering.targets import Tokens
+from steering.models.preprocessor import Preprocessor
+from steering.models.processors import IMAGE_BACKEND
+from steering.models.targets import Tokens
 from workers.edits import Adapter, Borrow, Edit, Knockout, Steer
 from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup
 
@@ -22,6 +22,7 @@ from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
+    "USE_HUB_KERNELS": "0",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -47,8 +48,8 @@ class Call:
 class VllmEngine(Engine):
     """The model lives in a process of vLLM's own, which patches torch and ends with `close`."""
 
-    def __init__(self, llm: Any, codec: Codec) -> None:
-        self.llm, self.codec = llm, codec
+    def __init__(self, llm: Any, preprocessor: Preprocessor) -> None:
+        self.llm, self.preprocessor = llm, preprocessor
 
     def close(self) -> None:
         """Dropping the engine is not enough: errors that vLLM keeps from its imports refer to it."""
@@ -78,7 +79,7 @@ class VllmEngine(Engine):
             **(seeing if family.sees else {}),
             **{"max_model_len": -1} | DEVICE_DEFAULTS[setup.device] | setup.options,
         )
-        engine = cls(llm, Codec.load(setup.checkpoint, setup.processor))
+        engine = cls(llm, Preprocessor.load(setup.checkpoint, setup.processor))
         engine._check_steering(setup.checkpoint.width)
         return engine
 
@@ -107,7 +108,7 @@ class VllmEngine(Engine):
         """Return a call for each edit, or the reason why there is none."""
         from vllm import SamplingParams
 
-        prompter = cache(lambda: self.codec.prompter(request.images, request.chat))
+        prompter = cache(lambda: self.preprocessor.prompter(request.images, request.chat))
 
         @cache
         def seen() -> dict[str, Any]:
@@ -122,8 +123,10 @@ class VllmEngine(Engine):
             ours = prompter()(text, request.max_new_tokens)
             if len(ours) + request.max_new_tokens > (limit := self.llm.model_config.max_model_len):
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
-            templated = self.codec.template(len(request.images), text, request.chat)
-            ids = self.codec.tokenizer.encode(templated, add_special_tokens=self.codec.lacks_bos(templated))
+            templated = self.preprocessor.template(len(request.images), text, request.chat)
+            ids = self.preprocessor.tokenizer.encode(
+                templated, add_special_tokens=self.preprocessor.lacks_bos(templated)
+            )
             theirs = {"prompt_token_ids": ids} | (seen() if request.images else {})
             return theirs, ours.inputs["input_ids"][0].tolist(), ours.tokens
 
@@ -139,7 +142,7 @@ class VllmEngine(Engine):
             params = SamplingParams(
                 temperature=0,
                 max_tokens=request.max_new_tokens,
-                stop_token_ids=self.codec.end_ids,
+                stop_token_ids=self.preprocessor.end_ids,
                 ignore_eos=True,  # `stop_token_ids` has all the ends that transformers heeds, and no others.
                 detokenize=False,
                 logprobs=0 if edit else 2,  # They show logits that are not finite, and the baseline's margin.
@@ -159,4 +162,4 @@ class VllmEngine(Engine):
         if not isfinite(output.cumulative_logprob):
             return Reply(error=NOT_FINITE)
         best, *others = sorted((entry.logprob for entry in output.logprobs[0].values()), reverse=True)
-        return Reply(self.codec.text(output.token_ids), margin=best - others[0] if others else None)
+        return Reply(self.preprocessor.text(output.token_ids), margin=best - others[0] if others else None)

@@ -12,6 +12,14 @@ UNSTEERED = -1
 Stream = tuple[Tensor, Tensor]  # vLLM's blocks return two tensors whose sum is the residual stream.
 
 
+def checked_stream(output: Any) -> Stream:
+    """A lone tensor would unpack too, along its rows, so the kind of output is checked."""
+    is_pair = isinstance(output, tuple) and len(output) == 2 and all(isinstance(part, Tensor) for part in output)
+    if not is_pair or output[0].dim() != 2 or output[0].shape != output[1].shape:
+        raise TypeError("this vLLM's blocks do not return hidden states and a residual; use the engine 'fork'")
+    return output[0], output[1]
+
+
 class Injection:
     """Mixed into a vLLM worker class. Its buffers stay in place, so compiled and captured graphs read them too."""
 
@@ -21,8 +29,10 @@ class Injection:
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         super().load_model(*args, **kwargs)  # type: ignore[misc]
-        config, runner = self.vllm_config, self.model_runner
-        rows, width = config.scheduler_config.max_num_batched_tokens + 1, config.model_config.get_hidden_size()
+        config = self.vllm_config
+        runner = self.model_runner
+        rows = config.scheduler_config.max_num_batched_tokens + 1
+        width = config.model_config.get_hidden_size()
         self.row_layer = torch.full((rows, 1), UNSTEERED, dtype=torch.int32, device=self.device)
         self.row_delta = torch.zeros(rows, width, dtype=config.model_config.dtype, device=self.device)
         self.steered: dict[str, tuple[int, Tensor, np.ndarray]] = {}  # by request: layer, delta and prompt mask
@@ -52,7 +62,9 @@ class Injection:
         for request in scheduled.finished_req_ids:
             self.steered.pop(request, None)
         for new in scheduled.scheduled_new_reqs:
-            if steering := new.sampling_params and (new.sampling_params.extra_args or {}).get("steering"):
+            extra = new.sampling_params.extra_args if new.sampling_params else None
+            steering = (extra or {}).get("steering")
+            if steering:
                 layer, delta, mask = steering
                 on_device = torch.tensor(np.frombuffer(delta, np.float32)).to(self.row_delta)
                 self.steered[new.req_id] = layer, on_device, np.frombuffer(mask, bool)
@@ -62,7 +74,7 @@ class Injection:
         row_layer, row_delta = self.row_layer, self.row_delta
 
         def steered(*args: Any, **kwargs: Any) -> Stream:
-            hidden, residual = forward(*args, **kwargs)
+            hidden, residual = checked_stream(forward(*args, **kwargs))
             rows = hidden.shape[0]
             return torch.where(row_layer[:rows] == layer, hidden + row_delta[:rows], hidden), residual
 
@@ -78,7 +90,8 @@ class Injection:
         for request, position, count in spans:
             if request in self.steered:
                 layer, delta, mask = self.steered[request]
-                if len(offsets := np.flatnonzero(mask[position : position + count])):  # none past the prompt
+                offsets = np.flatnonzero(mask[position : position + count])  # none past the prompt
+                if len(offsets):
                     rows = torch.from_numpy(first_row + offsets).to(self.device)
                     self.row_layer[rows], self.row_delta[rows] = layer, delta
             first_row += count

@@ -1,0 +1,144 @@
+"""A job's entry for a dataset, turned into samples and their splits."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import TYPE_CHECKING
+
+from orchestrator.job.file import JobFile
+from orchestrator.job.schema import DatasetSpec
+from steering.datasets import Item, NotFetched, Settings
+from steering.datasets.pictures import Picture
+from steering.datasets.rows import as_text
+from steering.datasets.samples import Sample, Task
+from steering.errors import unknown
+from steering.identity import key
+from steering.metrics import Rubric, load_metric
+from steering.plugins import is_plugin
+from steering.registry import BENCHMARKS, SOURCES
+
+if TYPE_CHECKING:
+    from orchestrator.job.resolved import ResolvedJob
+
+HELD_OUT_ONE_IN = 5
+TYPICAL_QUESTION = "?" * 120
+STAND_IN_ANSWER = "right"
+# The keys that only some sources take
+OWN_KEYS = {"file": {"file", "columns", "seed"}, "hub": {"repo", "revision", "files", "columns", "size", "seed"}}
+BENCHMARK_KEYS = {"repo", "revision"}
+SCENE_KEYS = {"size", "seed"}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    spec: DatasetSpec
+    samples: list[Sample]
+    unfetched: NotFetched | None = None  # Its samples then only stand in for the real ones, to be counted.
+
+    def split(self, name: str) -> list[Sample]:
+        return [sample for sample in self.samples if sample.split == name]
+
+    def tuning(self) -> tuple[list[Sample], list[Sample]]:
+        """Return samples to fit on and to validate on. Without a validation split, a fifth of train is held out."""
+        train = self.split("train")
+        validation = self.split("validation")
+        if validation:
+            return train, validation
+        train.sort(key=lambda sample: key("hold out", [p.digest for p in sample.pictures] or sample.id))
+        held = ceil(len(train) / HELD_OUT_ONE_IN)
+        return train[held:], [replace(sample, split="validation") for sample in train[:held]]
+
+    @property
+    def shared_images(self) -> int:
+        """How many test images also appear in a split on which cells are chosen."""
+        tested = {picture for sample in self.split("test") for picture in sample.pictures}
+        tuned = {picture for sample in self.samples if sample.split != "test" for picture in sample.pictures}
+        return len(tested & tuned)
+
+
+def read_dataset(job: "ResolvedJob", name: str) -> Dataset | None:
+    file = job.file
+    spec = job.spec.datasets[name]
+    if spec.concept not in job.concept_names:
+        file.complain(("datasets", name, "concept"), unknown("concept", spec.concept, job.concept_names))
+    _check_keys(file, name, spec)
+    with file.at("datasets", name, "metric"):
+        plugin = job.plugin(spec.metric) if is_plugin(spec.metric) else None
+        load_metric(spec.metric, plugin)
+        try:
+            items = _items(job, name)
+        except NotFetched as unfetched:
+            if unfetched.refusal:
+                with file.at("datasets", name):
+                    raise unfetched.refusal from None
+            return Dataset(name, spec, _stand_ins(spec, unfetched), unfetched)
+        if not items:
+            return None
+        task = Task(
+            metric=spec.metric,
+            instruction=spec.instruction.strip(),
+            list_choices=spec.list_choices,
+            max_new_tokens=spec.max_new_tokens,
+            strict=(spec.parse or job.spec.parse) == "strict",
+            chat=spec.chat,
+            plugin=plugin,
+        )
+        dataset = Dataset(name, spec, task.pose(items))
+        shared = dataset.shared_images
+        if shared:
+            file.notes.append(f"{name}: {shared:,} test image(s) also appear in train or validation.")
+        return dataset
+    return None
+
+
+def _check_keys(file: JobFile, name: str, spec: DatasetSpec) -> None:
+    own = BENCHMARK_KEYS if spec.source in BENCHMARKS else OWN_KEYS.get(spec.source, SCENE_KEYS)
+    of_other_sources = set().union(*OWN_KEYS.values()) - own
+    for stray in sorted(spec.model_fields_set & of_other_sources):
+        file.complain(("datasets", name, stray), f"'{stray}' does not apply to the source '{spec.source}'")
+
+
+def _items(job: "ResolvedJob", name: str) -> list[Item]:
+    spec = job.spec.datasets[name]
+    settings = Settings(
+        file=job.file.beside(spec.file) if spec.file else None,
+        size=spec.size,
+        seed=job.spec.seed if spec.seed is None else spec.seed,
+        repo=spec.repo,
+        revision=spec.revision,
+        folder=job.file.path.parent,
+        limit=job.limit,
+        fetch=job.fetch,
+        columns=spec.columns,
+        files=spec.files,
+    )
+    shared_choices = tuple(map(as_text, spec.choices or ()))
+    key_at_fault = {"file": "file", "hub": "repo"}.get(spec.source, "source")
+    with job.file.at("datasets", name, key_at_fault):
+        items = _first(job.limit, SOURCES.load(spec.source)(settings))
+        return [item if item.choices else replace(item, choices=shared_choices) for item in items]
+    return []
+
+
+def _first(limit: int | None, items: list[Item]) -> list[Item]:
+    seen: Counter[str] = Counter()
+    kept = []
+    for item in items:
+        seen[item.split] += 1
+        if not limit or seen[item.split] <= limit:
+            kept.append(item)
+    return kept
+
+
+def _stand_ins(spec: DatasetSpec, unfetched: NotFetched) -> list[Sample]:
+    rubric = Rubric("exact", (STAND_IN_ANSWER,))
+    samples = []
+    for split, size in unfetched.sizes.items():
+        for number in range(size):
+            pictures = (Picture(f"{spec.source} {split} {number}", b""),) if unfetched.has_images else ()
+            question = f"{number} {TYPICAL_QUESTION}"
+            samples.append(
+                Sample(str(number), split, pictures, spec.instruction, question, spec.max_new_tokens, rubric)
+            )
+    return samples

@@ -1,0 +1,1 @@
+"""Ask an LLM to judge SAE features or to write instructions."""

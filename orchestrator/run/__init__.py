@@ -1,0 +1,1 @@
+"""Run a plan: schedule its work, send that to the workers, and store what comes back."""

@@ -1,0 +1,136 @@
+"""Score replies and store them, and recall what the warehouse holds of a stage."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from orchestrator.run.sweep import Answers, Cells, PairedSweep, Sweep, TuningSweep
+from orchestrator.search import BASELINE, Indices
+from orchestrator.studies.stage import Stage
+from steering.metrics import Rubric
+from warehouse.writer import Writer, now
+
+IN_STAGE = "JOIN stage_cells USING (cell) JOIN stage_samples USING (input)"
+REPLIED = f"FROM stored.replies {IN_STAGE}"
+SCORED = """
+    SELECT row_, column_, score FROM stored.scores JOIN stage_cells USING (cell)
+    JOIN stage_samples USING (input, rubric)
+"""
+UNSCORED = f"""
+    SELECT column_, runtime, list(row_), list(reply) {REPLIED}
+    ANTI JOIN stored.scores USING (cell, input, rubric, runtime)
+    GROUP BY ALL
+"""
+FAILED = f"SELECT row_, column_ FROM stored.unanswered {IN_STAGE}"
+
+Scores = tuple[Indices, Indices, NDArray[np.float64]]  # rows, columns, and shares of the best score there is
+
+_grade = lru_cache(maxsize=1 << 16)(Rubric.grade)
+
+
+def score(
+    writer: Writer | None, input: int, runtime: str, rubric: Rubric, cells: Cells, replies: Sequence[str]
+) -> NDArray[np.float64]:
+    """Grade the cells' replies to one input, and store the grades. Return them as shares of the best there is."""
+    grades = {reply: _grade(rubric, reply) for reply in set(replies)}
+    outcomes = [grades[reply][0] for reply in replies]
+    scores = np.array([grades[reply][1] for reply in replies], np.float64)
+    if writer:
+        graded = {"rubric": np.full(len(cells), rubric.key), "outcome": outcomes, "score": scores}
+        writer.add("scores", _keys(input, runtime, cells) | graded)
+    return scores / rubric.metric.best
+
+
+def store(writer: Writer, input: int, runtime: str, cells: Cells, replies: pa.Table, rubrics: set[Rubric]) -> Answers:
+    """Store what a worker said to one input, with a score under each rubric."""
+    margins = replies["margin"].to_numpy()
+    has_reply = replies["reply"].is_valid().to_numpy()
+    if not has_reply.all():
+        failed = cells[~has_reply]
+        errors = replies["error"].filter(~has_reply)
+        keys = {"cell": failed, "input": np.full(len(failed), input)}
+        writer.add("failures", keys | {"error": errors, "failed_at": [now()] * len(failed)})
+        replies = replies.filter(has_reply)
+
+    said = {name: replies[name] for name in ("reply", "margin", "probabilities")}
+    writer.add("replies", _keys(input, runtime, cells[has_reply]) | said)
+    texts = replies["reply"].to_pylist()
+    shares = {}
+    for rubric in rubrics:
+        shares[rubric] = np.full(len(cells), np.nan)
+        shares[rubric][has_reply] = score(writer, input, runtime, rubric, cells[has_reply], texts)
+    return Answers(input, runtime, cells, shares, margins)
+
+
+def _keys(input: int, runtime: str, cells: Cells) -> dict[str, object]:
+    return {"cell": cells, "input": np.full(len(cells), input), "runtime": pa.repeat(runtime, len(cells))}
+
+
+class StoredStage:
+    """What the warehouse holds of one stage. Without a writer, it only looks."""
+
+    def __init__(self, stage: Stage, connection: duckdb.DuckDBPyConnection, writer: Writer | None = None) -> None:
+        self.stage = stage
+        self.connection = connection
+        self.writer = writer
+        cells = {"cell": stage.cell_keys, "row_": np.arange(len(stage.cells))}
+        samples = {
+            "input": [sample.key for sample in stage.samples],
+            "rubric": [sample.rubric.key for sample in stage.samples],
+            "column_": np.arange(len(stage.samples)),
+        }
+        connection.register("stage_cells", pa.table(cells))
+        connection.register("stage_samples", pa.table(samples))
+
+    def sweep(self) -> Sweep:
+        """Return a sweep that goes on from what is stored."""
+        return self.paired_sweep() if self.stage.split == "test" else self._tuning_sweep()
+
+    def paired_sweep(self) -> PairedSweep:
+        if self.writer:
+            list(self._score_the_unscored())
+        sweep = PairedSweep(self.stage)
+        answered = f"SELECT input, runtime, list(cell) {REPLIED} GROUP BY ALL"
+        for input, runtime, cells in self.connection.sql(answered).fetchall():
+            sweep.note(input, runtime, cells)
+        return sweep
+
+    def _tuning_sweep(self) -> TuningSweep:
+        sweep = TuningSweep(self.stage)
+        for rows, columns, shares in self.scores():
+            sweep.board.record(rows, columns, shares)
+        sweep.retry[self.failures()] = True
+        margins = f"SELECT column_, margin {REPLIED} WHERE cell = ? AND margin IS NOT NULL"
+        for column, margin in self.connection.execute(margins, [self.stage.cells[BASELINE].key]).fetchall():
+            sweep.board.margin[column] = margin
+        return sweep
+
+    def failures(self) -> tuple[Indices, Indices]:
+        """Return the rows and columns of the pairs that failed and still have no reply."""
+        failed = self.connection.sql(FAILED).to_arrow_table()
+        return failed["row_"].to_numpy(), failed["column_"].to_numpy()
+
+    def scores(self) -> Iterator[Scores]:
+        """Yield every reply's score under today's rubric, working out any that is not stored."""
+        best = self.stage.samples[0].rubric.metric.best
+        count = 0
+        for batch in self.connection.sql(SCORED).to_arrow_reader():
+            rows, columns, scores = (column.to_numpy() for column in batch.columns)
+            count += len(rows)
+            yield rows, columns, scores / best
+        if self.connection.sql(f"SELECT count(*) {REPLIED}").fetchall() != [(count,)]:
+            yield from self._score_the_unscored()
+
+    def _score_the_unscored(self) -> Iterator[Scores]:
+        stored = set()
+        for column, runtime, rows, replies in self.connection.sql(UNSCORED).fetchall():
+            sample = self.stage.samples[column]
+            subject = (sample.key, sample.rubric.key, runtime)  # Twin samples share one score.
+            writer = None if subject in stored else self.writer
+            stored.add(subject)
+            shares = score(writer, sample.key, runtime, sample.rubric, self.stage.cell_keys[rows], replies)
+            yield np.array(rows), np.full(len(rows), column), shares

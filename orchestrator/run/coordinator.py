@@ -1,0 +1,155 @@
+"""Take a plan's experiments through their stages: ask the scheduler for what is lacking, and store what comes back."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from orchestrator.run import answers, cost, manifest
+from orchestrator.run.answers import StoredStage
+from orchestrator.run.maker import ArtifactMaker
+from orchestrator.run.needs import NeedsFinder
+from orchestrator.run.routines import Routines
+from orchestrator.run.scheduler import Scheduler
+from orchestrator.run.sweep import Answers, Sweep
+from orchestrator.run.work import Assignment, SweepQueue, Visit
+from orchestrator.studies import Experiment, Relations, Steps
+from orchestrator.studies.cells import Cell
+from orchestrator.studies.plan import Plan
+from orchestrator.studies.stage import Choice, Reading, Stage
+from warehouse.writer import Writer, now
+
+TEST_REPLIES = """
+    SELECT input, reply FROM stored.replies JOIN stored.test_runtimes USING (input, runtime)
+    WHERE (manifest, study, model, dataset, split, cell) = ($manifest, $study, $model, $dataset, $split, $cell)
+"""
+ANALYSED = """
+    SELECT analysis FROM stored.fits GROUP BY ALL
+    HAVING count(variance) = 0
+        OR analysis IN (SELECT analysis FROM stored.embeddings INTERSECT SELECT analysis FROM stored.alignments)
+"""
+
+
+class Coordinator:
+    """The `Runner` of a real run. It does no waiting of its own, so a simulated clock can drive it too."""
+
+    def __init__(
+        self, plan: Plan, writer: Writer, routines: Routines, needs: NeedsFinder, say: Callable[[str], None]
+    ) -> None:
+        self.plan = plan
+        self.writer = writer
+        self.routines = routines
+        self.needs = needs
+        self.say = say
+        self.scheduler = Scheduler()
+        self.manifest = manifest.declare(plan, writer)
+        self.selections = manifest.Selections(self.manifest, writer)
+        self.started_at = now()
+        self.maker = ArtifactMaker(plan, writer, self.scheduler, routines, needs)
+        self.priorities = {study: position for position, study in enumerate(plan.studies)}
+        self.omitted: dict[str, None] = {}  # reasons, in the order in which they came up
+        self.experiments = {experiment: routines.start(experiment.run(self)) for experiment in plan.experiments}
+
+    def sweep(self, stage: Stage) -> Steps[list[Cell]]:
+        priority = self.priorities[stage.study]
+        needs = self.needs.to_answer(stage.subject.setup)
+        if not all(map(self.maker.store.holds, stage.recipes)):
+            self.scheduler.expect(needs, priority)
+            yield from self.maker.make(stage.recipes, priority)
+        runnable = self._runnable(stage)
+        if stage.groups and not runnable.groups:
+            return []
+        self.maker.store.keep_relative_vectors(runnable.steerings)
+
+        with self.writer.read() as connection:
+            sweep = StoredStage(runnable, connection, self.writer).sweep()
+        pair_seconds, visit_seconds = cost.pair_and_visit(runnable)
+        guess = 1 / pair_seconds
+        queue = SweepQueue(
+            needs=needs, priority=priority, sweep=sweep, guess=guess, visit_cost=round(visit_seconds * guess)
+        )
+        self.scheduler.add(queue)
+        yield lambda: queue.is_over
+        if queue.failure:
+            for group in runnable.groups or [runnable.cells]:
+                self._omit_group(stage, group, f"{stage.subject.name} could not answer: {queue.failure}")
+            return []
+        return self._winners(sweep)
+
+    def _runnable(self, stage: Stage) -> Stage:
+        """Leave out each group that lacks an artifact. A choice from only part of a grid would pass for the whole's."""
+        groups = []
+        for group in stage.groups:
+            reasons = (self.maker.failures.get(recipe.key) for cell in group for recipe in cell.recipes)
+            reason = next(filter(None, reasons), None)
+            if reason:
+                self._omit_group(stage, group, reason)
+            else:
+                groups.append(group)
+        return self.maker.store.without_empty_vectors(replace(stage, groups=groups))
+
+    def _winners(self, sweep: Sweep) -> list[Cell]:
+        winners = sweep.winners()
+        for group, winner in zip(sweep.stage.groups, winners, strict=True):
+            if not winner:
+                self._omit_group(sweep.stage, group, f"Every answer on {sweep.stage.split} failed")
+        return [winner for winner in winners if winner]
+
+    def read(self, readings: Sequence[Reading]) -> Steps[None]:
+        if readings:
+            yield from self.maker.make((each.recipe for each in readings), self.priorities[readings[0].study])
+        for reading in readings:
+            reason = self.maker.failures.get(reading.recipe.key)
+            if reason:
+                self._omit(vars(reading) | {"method": reading.recipe.method}, reason)
+
+    def _omit_group(self, stage: Stage, group: Sequence[Cell], reason: str) -> None:
+        self._omit(stage.labels | group[0].labels | {"params": group[0].fixed_params}, reason)
+
+    def _omit(self, labels: dict[str, Any], reason: str) -> None:
+        if reason not in self.omitted:
+            self.say(f"{reason}\nThe rest of the job goes on.")
+        self.omitted[reason] = None
+        run = {"manifest": self.manifest, "started_at": self.started_at}
+        self.writer.add_rows("omissions", [labels | run | {"reason": reason}])
+
+    def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
+        self.selections.select(stage, choices)
+
+    def replies(self, stage: Stage, cell: Cell) -> list[str] | None:
+        place = stage.labels | {"manifest": self.manifest, "cell": cell.key}
+        with self.writer.read() as connection:
+            said = dict(connection.execute(TEST_REPLIES, place).fetchall())
+        if said.keys() != stage.columns.keys():
+            return None
+        return [said[sample.key] for sample in stage.samples]
+
+    def conclude(self, study: str, key: int, analyse: Callable[[], Relations]) -> Steps[None]:
+        with self.writer.read() as connection:
+            is_stored = (key,) in connection.sql(ANALYSED).fetchall()
+            links = connection.sql("SELECT analysis, manifest, study FROM stored.analyses").fetchall()
+        if not is_stored:
+            self.say(f"Analysing {study}")
+            relations = yield from self.routines.in_background(partial(asyncio.to_thread, analyse))
+            for relation, rows in relations.items():
+                self.writer.add_rows(relation, [row | {"analysis": key} for row in rows])
+        if (key, self.manifest, study) not in links:
+            link = {"analysis": key, "manifest": self.manifest, "study": study, "noted_at": now()}
+            self.writer.add_rows("analyses", [link])
+
+    def outcome(self, experiment: Experiment) -> Steps[list[Choice]]:
+        routine = self.experiments[experiment]
+        yield lambda: routine.is_done
+        return list(routine.value)
+
+    def store(self, unit: Assignment, visit: Visit, replies: pa.Table) -> Answers:
+        """Store one visit's replies, scored for every sweep that asks about its input."""
+        sweeps = {*visit.cells, *self.scheduler.sweeps_asking(unit.work.needs.model, visit.input)}
+        stages = [sweep.stage for sweep in sweeps]
+        rubrics = {stage.samples[column].rubric for stage in stages for column in stage.columns[visit.input]}
+        is_test = stages[0].split == "test"
+        runtime = unit.worker.description.runtime(stages[0].subject.setup.engine) if is_test else ""
+        return answers.store(self.writer, visit.input, runtime, visit.all_cells, replies, rubrics)

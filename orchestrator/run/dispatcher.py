@@ -1,0 +1,185 @@
+"""Send the scheduler's assignments to the workers, and tell it what became of them."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import pyarrow as pa
+
+from orchestrator.cluster.nodes import Cluster
+from orchestrator.cluster.placement import Resources
+from orchestrator.cluster.pool import Lost, WorkerPool
+from orchestrator.cluster.transfers import Downloaders
+from orchestrator.run import cost
+from orchestrator.run.coordinator import Coordinator
+from orchestrator.run.prefetch import Download
+from orchestrator.run.progress import Tally
+from orchestrator.run.sweep import Sweep
+from orchestrator.run.work import Assignment, SweepQueue, Task, Visit
+from steering.datasets.samples import Sample
+from steering.errors import InputError, SampleError
+from workers.edits import Edit
+from workers.engine import Reply, Request
+from workers.worker import Description, OutOfMemory, Result, tabulate
+
+
+class Dispatcher:
+    def __init__(self, coordinator: Coordinator, cluster: Cluster, tasks: asyncio.TaskGroup) -> None:
+        self.coordinator = coordinator
+        self.scheduler = coordinator.scheduler
+        self.tasks = tasks
+        self.say = cluster.say
+        self.tally = Tally()
+        self.finished = asyncio.Event()
+        self.edits: dict[int, Edit | Callable[[Sample], Edit] | None] = {}  # by cell key
+        self.prepared: WeakSet[Sweep] = WeakSet()  # whose cells are in `edits`
+
+        plan = coordinator.plan
+        self.memories = {str(load): load.gpu_bytes for load in plan.loads if plan.device == "cuda"}
+        setups = [stage.subject.setup for stage in plan.stages]
+        resources = Resources(
+            gpus=max((setup.devices for setup in setups), default=1) if plan.device == "cuda" else 0,
+            weight_bytes=max((setup.checkpoint.weight_bytes(setup.dtype) for setup in setups), default=0),
+            workers=cluster.workers,
+            least_gpu_bytes=min((setup.gpu_bytes for setup in setups), default=0),
+            most_gpu_bytes=max(self.memories.values(), default=0),
+        )
+        self.pool = WorkerPool(cluster, plan.name, resources, self)
+        self.downloaders = Downloaders(cluster)
+        self.maintaining: asyncio.Task[None] | None = None  # Workers start when they are first needed.
+
+    def step(self) -> None:
+        """Let the studies go on, and then hand out whatever the scheduler assigns. Every event ends with this."""
+        routines = self.coordinator.routines
+        while not self.finished.is_set():
+            routines.advance()
+            if not routines.unfinished:
+                self.finished.set()
+                return
+            if self.scheduler.waiting and not self.maintaining:
+                self.maintaining = self.tasks.create_task(self.pool.maintain())
+            for download in self.scheduler.downloads():
+                self.tasks.create_task(self._download(download))
+            for assignment in self.scheduler.assign():
+                self.tasks.create_task(self._run(assignment))
+            if not routines.can_advance:  # Otherwise a sweep turned out to be complete just now.
+                return
+
+    def worker_joined(self, number: int, node: str, description: Description) -> None:
+        self.scheduler.worker_joined(number, node, description)
+        too_large = [
+            f"{name} ({size / 1e9:.1f} GB)" for name, size in self.memories.items() if size > description.memory
+        ]
+        if too_large:
+            free = f"{description.memory / 1e9:.1f} GB free"
+            self.say(
+                f"Worker {number} has {free} on its {description.device}, so it is left out of {', '.join(too_large)}"
+            )
+        self.step()
+
+    def worker_measured(self, number: int, description: Description) -> None:
+        self.scheduler.worker_measured(number, description.memory)
+        self.step()
+
+    def worker_left(self, number: int) -> None:
+        self.scheduler.worker_left(number)
+        self.step()
+
+    def pool_is_steady(self) -> None:
+        self.scheduler.give_up_what_cannot_run()
+        self.step()
+
+    async def _download(self, download: Download) -> None:
+        failure = await self.downloaders.download(download.node, download.files)
+        self.scheduler.download_ended(download, failure)
+        self.step()
+
+    async def _run(self, assignment: Assignment) -> None:
+        try:
+            if isinstance(assignment.work, Task):
+                await self._run_task(assignment, assignment.work)
+            elif isinstance(assignment.work, SweepQueue):
+                await self._run_unit(assignment, assignment.work)
+        except Lost as lost:
+            self.scheduler.lost(assignment, lost.reason, lost.was_running)
+            self.tally.retried += assignment.pairs if lost.was_running else 0
+        except _Refused as refused:
+            self.scheduler.failed(assignment, str(refused))
+        except _TooSmall as too_small:
+            self.say(f"Worker {assignment.worker.number} ran out of memory on {assignment.work.needs.name}")
+            self.scheduler.ran_out_of_memory(assignment, too_small.report.reason, too_small.report.memory)
+        self.step()
+
+    async def _call(
+        self, assignment: Assignment, about: str, extra: float, method: str, arguments: Callable[[], tuple[Any, ...]]
+    ) -> Any:
+        """`extra` is how many seconds the call may take besides its estimate."""
+        load_seconds = assignment.work.needs.load_seconds if assignment.loads else 0
+        allowance = cost.allowance(assignment.seconds, load_seconds) + extra
+        try:
+            result = await self.pool.call(assignment.worker.number, about, allowance, method, arguments())
+        except (InputError, SampleError) as error:
+            raise _Refused(error) from error
+        if isinstance(result, OutOfMemory):
+            raise _TooSmall(result)
+        return result
+
+    async def _run_task(self, assignment: Assignment, task: Task) -> None:
+        if assignment.loads or task.method == "train":  # A backbone's many extractions get one line.
+            self.say(task.about)
+        result = await self._call(assignment, task.about, 0, task.method, task.arguments)
+        self.scheduler.task_done(assignment, result)
+
+    async def _run_unit(self, unit: Assignment, queue: SweepQueue) -> None:
+        replies: dict[int, pa.Table] = {}  # by input
+        requests = []
+        for visit in unit.visits:
+            try:
+                requests.append(self._request(visit))
+            except SampleError as error:
+                replies[visit.input] = tabulate([[Reply(error=str(error))] * visit.pairs])
+
+        seconds = None
+        if requests:
+            stage = queue.sweep.stage
+            setup = stage.subject.setup
+            compiling = cost.compile_allowance(setup, unit.worker.busy_seconds)
+            result: Result = await self._call(unit, f"answer {stage}", compiling, "answer", lambda: (setup, requests))
+            seconds = result.seconds
+            start = 0
+            for request in requests:
+                replies[request.key] = result.replies.slice(start, len(request.edits))
+                start += len(request.edits)
+
+        answers = [self.coordinator.store(unit, visit, replies[visit.input]) for visit in unit.visits]
+        self.scheduler.unit_done(unit, answers, seconds)
+        self.tally.failed += sum(table["reply"].null_count for table in replies.values())
+        self.tally.pairs.add(unit.pairs, seconds or 0)
+        self.tally.cost.add(unit.cost, seconds or 0)
+
+    def _request(self, visit: Visit) -> Request:
+        if visit.given_up:
+            raise SampleError(visit.given_up)
+        edits = []
+        for sweep, cells in visit.cells.items():
+            self._prepare(sweep)
+            sample = sweep.stage.samples[sweep.stage.columns[visit.input][0]]
+            for edit in map(self.edits.get, cells.tolist()):
+                edits.append(edit(sample) if callable(edit) else edit)
+        return Request.for_sample(sample, edits)
+
+    def _prepare(self, sweep: Sweep) -> None:
+        if sweep not in self.prepared:
+            self.prepared.add(sweep)
+            new = [cell for cell in sweep.stage.cells if cell.key not in self.edits]
+            self.edits |= {cell.key: self.coordinator.maker.store.edit(cell) for cell in new}
+
+
+class _Refused(Exception):
+    """The work would fail in the same way on any worker."""
+
+
+class _TooSmall(Exception):
+    def __init__(self, report: OutOfMemory) -> None:
+        self.report = report

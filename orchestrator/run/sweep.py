@@ -1,0 +1,184 @@
+"""A stage in progress: what is known of it, and what it wants run next."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.search import BASELINE, FAILED, SEARCHES, UNKNOWN, WORST, Board, Search
+from orchestrator.studies.cells import Cell
+from orchestrator.studies.stage import Stage
+from steering.metrics import Rubric
+
+Cells = NDArray[np.int64]  # cell keys
+NO_CELLS: Cells = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What some cells made of one input."""
+
+    input: int
+    runtime: str
+    cells: Cells
+    shares: dict[Rubric, NDArray[np.float64]]  # each cell's score as a share of the best there is; NaN if it failed
+    margins: NDArray[np.float32]  # NaN but for a baseline
+
+
+class Sweep(Protocol):
+    """Other sweeps may ask for the same pairs, so each is told of all answers and losses on its inputs."""
+
+    stage: Stage
+    is_divisible: bool  # whether one input's cells may go to several workers
+
+    def claim(self) -> dict[int, Cells]:
+        """Take on what is wanted next: cells, by input key."""
+        ...
+
+    def still_needs(self, input: int, claimed: Cells, runtime: str) -> Cells:
+        """Return the cells that a worker with this runtime must run, to settle a claim."""
+        ...
+
+    def record(self, answers: Answers) -> None: ...
+
+    def release(self, input: int, cells: Cells) -> None:
+        """Undo any claim on pairs whose worker was lost."""
+        ...
+
+    def awaits_answers(self) -> bool: ...
+
+    def unclaimed(self) -> int:
+        """The most pairs that it may yet claim."""
+        ...
+
+    def winners(self) -> list[Cell | None]:
+        """Each group's chosen cell, or None if it has none that ever answered."""
+        ...
+
+
+class TuningSweep(Sweep):
+    """A search for the best cell of each group, on a train or validation split."""
+
+    is_divisible = True
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.search: Search = SEARCHES.load(stage.search)
+        self.board = Board.empty(stage.group_sizes, len(stage.samples))
+        self.retry = np.zeros_like(self.board.taken)  # What failed before runs again, even if the search could skip it.
+        self.by_key = np.argsort(stage.cell_keys)
+        self.sorted_keys = stage.cell_keys[self.by_key]
+
+    def _find(self, cells: Cells) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """Return the rows of those cells that are in this stage, and which of the cells those are."""
+        places = np.searchsorted(self.sorted_keys, cells).clip(max=len(self.sorted_keys) - 1)
+        is_ours = self.sorted_keys[places] == cells
+        return self.by_key[places[is_ours]], is_ours
+
+    def claim(self) -> dict[int, Cells]:
+        want = self.search.wanted(self.board) | (self.retry & ~self.board.taken)
+        wanted_columns = set(np.flatnonzero(want.any(axis=0)).tolist())
+        claimed = {}
+        for input, columns in self.stage.columns.items():
+            if not wanted_columns.isdisjoint(columns):
+                rows = np.flatnonzero(want[:, columns].any(axis=1))
+                self.board.taken[rows[:, None], columns] = True
+                claimed[input] = self.stage.cell_keys[rows]
+        return claimed
+
+    def still_needs(self, input: int, claimed: Cells, runtime: str) -> Cells:
+        rows, _ = self._find(claimed)
+        return claimed[self.board.loss[rows, self.stage.columns[input][0]] == UNKNOWN]
+
+    def record(self, answers: Answers) -> None:
+        rows, is_ours = self._find(answers.cells)
+        margins = answers.margins[is_ours][rows == BASELINE]
+        for column in self.stage.columns[answers.input]:
+            shares = answers.shares[self.stage.samples[column].rubric][is_ours]
+            self.board.record(rows, column, np.nan_to_num(shares))
+            self.board.loss[rows[np.isnan(shares)], column] = FAILED
+            if len(margins):
+                self.board.margin[column] = margins[0]
+
+    def release(self, input: int, cells: Cells) -> None:
+        rows, _ = self._find(cells)
+        pairs = (rows[:, None], self.stage.columns[input])
+        self.board.taken[pairs] = self.board.loss[pairs] != UNKNOWN
+
+    def awaits_answers(self) -> bool:
+        return bool((self.board.taken & ~self.board.known()).any())
+
+    def unclaimed(self) -> int:
+        retries = self.retry & ~self.board.taken
+        with_retries = replace(self.board, taken=self.board.taken | retries)
+        return int(np.count_nonzero(retries)) + self.search.remaining(with_retries.totals())
+
+    def winners(self) -> list[Cell | None]:
+        rows = [self.search.winner(self.board, group) for group in self.board.groups]
+        return [None if (self.board.loss[row] == FAILED).all() else self.stage.cells[row] for row in rows]
+
+    def leading(self) -> str | None:
+        """Describe the best cell so far."""
+        totals = self.board.totals()
+        leaders = [row for row in map(totals.leader, totals.groups) if totals.known[row]]
+        if not leaders:
+            return None
+        shares = 1 - totals.loss / WORST / totals.known.clip(1)
+        row = max(leaders, key=lambda row: (shares[row], totals.known[row]))
+        score = 100 * max(0, shares[row]) * self.stage.samples[0].rubric.metric.best
+        return f"{self.stage.cells[row]} (scores {score:.1f} on {totals.known[row]} so far)"
+
+
+class PairedSweep(Sweep):
+    """Chosen cells and their baseline, on a test split.
+
+    A sample is done once all the cells have answered it in one runtime. So a sample goes to one worker whole, and
+    that worker runs whatever its own runtime has not answered, even if another has.
+    """
+
+    is_divisible = False
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.cells = set(stage.cell_keys.tolist())
+        self.answered: dict[int, dict[str, set[int]]] = defaultdict(dict)  # cells, by input and runtime
+        self.open = set(stage.columns)  # inputs that are not done
+        self.claimed: set[int] = set()
+
+    def note(self, input: int, runtime: str, cells: list[int]) -> None:
+        answered = self.answered[input].setdefault(runtime, set())
+        answered.update(self.cells.intersection(cells))
+        if answered == self.cells:
+            self.open.discard(input)
+
+    def _lacking(self, answered: set[int]) -> Cells:
+        return np.array([cell for cell in self.stage.cell_keys.tolist() if cell not in answered], np.int64)
+
+    def fullest(self, input: int) -> set[int]:
+        """The cells that have answered an input in the runtime where most have."""
+        return max(self.answered[input].values(), key=len, default=set())
+
+    def claim(self) -> dict[int, Cells]:
+        inputs = [input for input in self.stage.columns if input in self.open and input not in self.claimed]
+        self.claimed.update(inputs)
+        return {input: self._lacking(self.fullest(input)) for input in inputs}
+
+    def still_needs(self, input: int, claimed: Cells, runtime: str) -> Cells:
+        return self._lacking(self.answered[input].get(runtime, set())) if input in self.open else NO_CELLS
+
+    def record(self, answers: Answers) -> None:
+        self.note(answers.input, answers.runtime, answers.cells.tolist())
+
+    def release(self, input: int, cells: Cells) -> None:
+        self.claimed.discard(input)
+
+    def awaits_answers(self) -> bool:
+        return not self.open.isdisjoint(self.claimed)
+
+    def unclaimed(self) -> int:
+        return sum(len(self.cells) - len(self.fullest(input)) for input in self.open - self.claimed)
+
+    def winners(self) -> list[Cell | None]:
+        return [group[0] for group in self.stage.groups]

@@ -1,0 +1,125 @@
+"""Cut units of work from the queues of one model, so that no pair runs twice and each sample is seen seldom."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from math import ceil
+
+import numpy as np
+
+from orchestrator.run.sweep import NO_CELLS, Cells, Sweep
+from orchestrator.run.work import SweepQueue, Visit, WorkerState
+
+UNIT_SAMPLES = 64
+STRIKES = 3  # A sample or a task that takes down this many workers is given up.
+SHORT_DELAY_SECONDS = 300  # A later study with no more work than this shares all the visits of an earlier one.
+
+
+def struck_out(reason: str) -> str:
+    return f"{STRIKES} workers were lost on it, the last because {reason}"
+
+
+class ModelQueues:
+    """The scheduler's record of one model: its sweeps' queues, and where each input stands."""
+
+    def __init__(self) -> None:
+        self.queues: list[SweepQueue] = []
+        self.home: dict[int, WorkerState] = {}  # who has each input's vision output
+        self.in_flight: dict[int, Cells] = {}  # by input
+        self.strikes: Counter[int] = Counter()  # how many workers went down with each input
+        self.last_loss = ""
+
+    def asking(self, input: int) -> list[SweepQueue]:
+        return [queue for queue in self.queues if input in queue.sweep.stage.columns]
+
+    def forget(self, worker: WorkerState) -> None:
+        """Forget which samples were cached on a worker that has left, or has loaded another model."""
+        self.home = {input: home for input, home in self.home.items() if home is not worker}
+
+    def cut(self, queue: SweepQueue, worker: WorkerState, share: float) -> tuple[list[Visit], int]:
+        """Take a unit's visits off a queue, and return them with their cost.
+
+        `share` is the most that the unit may take of the queue, so that all workers end together.
+        """
+        room = queue.room(worker)
+        most = min(UNIT_SAMPLES, ceil(len(queue.pending) * share))
+        visits: list[Visit] = []
+        cost = 0
+        for input in self._in_order_for(queue, worker):
+            extra = 0 if self.home.get(input) is worker else queue.visit_cost
+            if visits and (cost + (len(queue.pending[input]) + extra) / 2 > room or len(visits) == most):
+                break
+            # An input that may have brought a worker down goes alone, so that no other takes the blame.
+            if visits and (self.strikes[input] or self.strikes[visits[0].input]):
+                break
+            visit = self._visit(queue, worker, input, room, extra)
+            if visit:
+                visits.append(visit)
+                cost += visit.pairs + extra
+        return visits, cost
+
+    def _in_order_for(self, queue: SweepQueue, worker: WorkerState) -> Iterator[int]:
+        """The worker's own inputs, then new ones. Only if there are none may an idle worker take another's."""
+        inputs = list(queue.pending)
+        if not queue.sweep.is_divisible:
+            inputs = [input for input in inputs if input not in self.in_flight]
+        own = [input for input in inputs if self.home.get(input) is worker]
+        new = [input for input in inputs if input not in self.home]
+        if own or new or worker.in_flight:
+            return chain(own, new)
+        return reversed(inputs)
+
+    def _visit(self, queue: SweepQueue, worker: WorkerState, input: int, room: float, extra: int) -> Visit | None:
+        own = self._take(queue, worker, input)
+        if not len(own):
+            return None
+        parts = min(ceil((len(own) + extra) / room * 3 / 4), len(own))
+        if parts > 1 and queue.sweep.is_divisible:
+            own, rest = np.split(own, [len(own) // parts])
+            queue.put(input, rest)
+        self._send(input, own)
+        cells: dict[Sweep, Cells] = {queue.sweep: own}
+
+        for other in self.queues:
+            spare = room - sum(map(len, cells.values()))
+            if other is not queue and input in other.pending and _may_join(other, input, spare):
+                joining = self._take(other, worker, input)
+                if len(joining):
+                    self._send(input, joining)
+                    cells[other.sweep] = joining
+        self.home[input] = worker
+        return Visit(input, cells, struck_out(self.last_loss) if self.strikes[input] >= STRIKES else None)
+
+    def _take(self, queue: SweepQueue, worker: WorkerState, input: int) -> Cells:
+        """Take an input's cells off a queue, less any that another sweep has had run or has sent already."""
+        runtime = worker.description.runtime(queue.sweep.stage.subject.setup.engine)
+        cells = queue.sweep.still_needs(input, queue.take(input), runtime)
+        return cells[~np.isin(cells, self.in_flight[input])] if input in self.in_flight else cells
+
+    def _send(self, input: int, cells: Cells) -> None:
+        self.in_flight[input] = np.concatenate([self.in_flight.get(input, NO_CELLS), cells])
+
+    def land(self, visits: Sequence[Visit]) -> set[SweepQueue]:
+        """Note that these visits are no longer in flight, and return the queues that they bear on."""
+        affected = set()
+        for visit in visits:
+            flying = self.in_flight.pop(visit.input)
+            if len(flying) > visit.pairs:
+                self.in_flight[visit.input] = flying[~np.isin(flying, visit.all_cells)]
+            affected.update(self.asking(visit.input))
+        for queue in affected:
+            queue.is_settled = False
+        return affected
+
+    def release(self, visits: Sequence[Visit]) -> None:
+        """Let every sweep claim again the pairs of visits that gave no answers."""
+        for visit in visits:
+            for queue in self.asking(visit.input):
+                queue.sweep.release(visit.input, visit.all_cells)
+
+
+def _may_join(queue: SweepQueue, input: int, room: float) -> bool:
+    """Whether a queue's cells go along on another's visit, which saves a visit but makes the other's table wait."""
+    cells = len(queue.pending[input])
+    is_worth_the_wait = cells <= queue.visit_cost or queue.seconds_left <= SHORT_DELAY_SECONDS
+    return is_worth_the_wait and cells <= room

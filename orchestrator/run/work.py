@@ -1,0 +1,169 @@
+"""What the scheduler deals in: workers, the work that studies ask for, and assignments of one to the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from orchestrator.run.sweep import Cells, Sweep
+from orchestrator.search import SEARCHES
+from steering.hub import HubFiles
+from workers.worker import Description
+
+UNIT_SECONDS = 19.0  # Long enough to decode several samples together. A unit may be a third over, and a crash loses it.
+FIRST_UNIT = 320  # cells at most, until a worker's pace is known
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a worker must have before it can do some work."""
+
+    model: object  # the key of what it must load: an engine, a trainer or a backbone
+    name: str
+    memory: int  # bytes free on its device
+    load_seconds: float
+    downloads: tuple[HubFiles, ...] = ()  # to its node
+    on_one_node: bool = False  # whether the work is so short that only one node should download for it
+
+
+@dataclass(eq=False)
+class WorkerState:
+    number: int
+    node: str
+    description: Description
+    memory: int
+    model: object = None  # the key of the one that it holds
+    in_flight: int = 0  # units and tasks
+    busy_seconds: float = 0.0  # of the units that it has been given since it loaded that model
+
+
+@dataclass(eq=False, kw_only=True)
+class Work:
+    needs: Needs
+    priority: int  # The lowest goes first.
+    is_done: bool = False
+    failure: str | None = None
+    outgrew: int = 0  # the most memory on which it has run out
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_done or self.failure is not None
+
+    @property
+    def seconds_left(self) -> float:
+        """About how long one worker would take over what has not been handed out."""
+        raise NotImplementedError
+
+    def fits(self, worker: WorkerState) -> bool:
+        # Cards of one kind differ a little in what is free, and each would run out alike.
+        return worker.memory >= max(self.needs.memory, 1.1 * self.outgrew)
+
+
+@dataclass(eq=False, kw_only=True)
+class Task(Work):
+    """One call that takes a whole worker, such as training an adapter."""
+
+    about: str
+    seconds: float
+    method: str
+    arguments: Callable[[], tuple[Any, ...]]  # They may be large, so they are made only when the task starts.
+    result: Any = None
+    strikes: int = 0  # workers that were lost on it
+
+    @property
+    def seconds_left(self) -> float:
+        return self.seconds
+
+
+@dataclass(eq=False, kw_only=True)
+class SweepQueue(Work):
+    """The pairs that a sweep has claimed and that no worker has been given. Costs are counted in cells."""
+
+    sweep: Sweep
+    guess: float  # at the cost that a worker gets through in a second
+    visit_cost: int  # of a sample that is new to the worker
+    pending: dict[int, Cells] = field(default_factory=dict)  # by input key
+    pending_pairs: int = 0
+    unclaimed: int = 0  # at most, as of the last refill
+    is_settled: bool = False  # The sweep wanted nothing when last asked, and nothing has changed since.
+    paces: dict[WorkerState, float] = field(default_factory=dict)  # as `guess`, measured
+    rooms: dict[WorkerState, float] = field(default_factory=dict)  # what each worker's next unit may cost
+    usual_pace: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.usual_pace = self.guess
+        self.usual_share = SEARCHES.load(self.sweep.stage.search).usual_share
+
+    @property
+    def seconds_left(self) -> float:
+        return float(self.pending_pairs + self.usual_share * self.unclaimed) / self.usual_pace
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether it has nothing to hand out until more answers come in."""
+        return self.is_settled and not self.pending
+
+    def refill(self) -> None:
+        if self.pending or self.is_settled:
+            return
+        for input, cells in self.sweep.claim().items():
+            self.put(input, cells)
+        self.is_settled = not self.pending
+        self.unclaimed = self.sweep.unclaimed()
+
+    def put(self, input: int, cells: Cells) -> None:
+        self.pending[input] = cells
+        self.pending_pairs += len(cells)
+
+    def take(self, input: int) -> Cells:
+        cells = self.pending.pop(input)
+        self.pending_pairs -= len(cells)
+        return cells
+
+    def pace(self, worker: WorkerState) -> float:
+        return self.paces.get(worker, self.usual_pace)
+
+    def room(self, worker: WorkerState) -> float:
+        return self.rooms.get(worker) or min(FIRST_UNIT, self.guess * UNIT_SECONDS / 2)
+
+    def learn(self, worker: WorkerState, cost: int, seconds: float) -> None:
+        self.paces[worker] = cost / max(seconds, 1e-3)
+        self.usual_pace = median(self.paces.values())
+        most_growth = 4 * max(self.rooms.get(worker, 0), cost)
+        self.rooms[worker] = min(self.paces[worker] * UNIT_SECONDS, most_growth)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One input, with the cells that each sweep wants run on it."""
+
+    input: int
+    cells: dict[Sweep, Cells]
+    given_up: str | None = None  # why it fails without being sent
+
+    @cached_property
+    def all_cells(self) -> Cells:
+        return np.concatenate(list(self.cells.values()))
+
+    @property
+    def pairs(self) -> int:
+        return sum(map(len, self.cells.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """A task, or a unit: some visits from a sweep's queue."""
+
+    work: Work
+    worker: WorkerState
+    loads: bool  # whether the worker must load the model first
+    seconds: float  # that it should take after that
+    visits: tuple[Visit, ...] = ()
+    cost: int = 0
+
+    @property
+    def pairs(self) -> int:
+        return sum(visit.pairs for visit in self.visits)

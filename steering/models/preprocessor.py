@@ -1,0 +1,146 @@
+"""Turn images and text into the prompts that a model reads, and its tokens back into text."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL.Image import Image
+from safetensors import SafetensorError
+
+from steering.datasets import PLACEHOLDER, pictures
+from steering.errors import InputError, SampleError
+from steering.models.checkpoint import Checkpoint
+from steering.models.control_tokens import Escaper
+from steering.models.families import Family
+from steering.models.processors import load_processor, remembering
+from steering.models.targets import SpecialTokens, Tokens
+
+PLACE = re.compile(rf"\n?{PLACEHOLDER}\n?")  # Chat templates bring their own line breaks around an image.
+
+
+@contextmanager
+def loading(checkpoint: Checkpoint) -> Iterator[None]:
+    """What fails here would fail on every worker."""
+    try:
+        yield
+    except (OSError, ValueError, TypeError, ImportError, SafetensorError) as error:
+        raise InputError(f"cannot load {checkpoint.name}: {str(error).strip()}") from error
+
+
+@dataclass(frozen=True)
+class Prompt:
+    inputs: dict[str, torch.Tensor]  # the network's keyword arguments, for a batch of one
+    tokens: Tokens
+    reply_type: int
+
+    def __len__(self) -> int:
+        return len(self.tokens.is_image)
+
+    def followed_by(self, ids: Sequence[int]) -> dict[str, torch.Tensor]:
+        """The inputs with a reply appended, which attends only backwards."""
+        alike = {"attention_mask": 1, "token_type_ids": self.reply_type, "mm_token_type_ids": 0}
+        more = {"input_ids": ids} | {name: [value] * len(ids) for name, value in alike.items()}
+        given = self.inputs.items()
+        return {name: torch.cat([x, x.new_tensor([more[name]])], 1) if name in more else x for name, x in given}
+
+    def without_pixels(self) -> "Prompt":
+        return replace(self, inputs={name: x for name, x in self.inputs.items() if not name.startswith("pixel_")})
+
+
+@dataclass
+class Preprocessor:
+    """A model's processor or tokenizer, with what is needed to build its prompts and read its replies."""
+
+    family: Family
+    processor: Any
+    config: Any
+    end_ids: list[int]  # the tokens that end a reply
+
+    def __post_init__(self) -> None:
+        self.escaper = Escaper(self.tokenizer)  # It changes the tokenizer, so it is made before any thread uses that.
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> "Preprocessor":
+        folder = checkpoint.fetch()
+        trust = {"trust_remote_code": checkpoint.trusted}
+        with loading(checkpoint):
+            config = transformers.AutoConfig.from_pretrained(folder, **trust)
+            if checkpoint.family.sees:
+                processor = load_processor(folder, config, **trust, **settings)
+            else:
+                processor = transformers.AutoTokenizer.from_pretrained(folder, **trust)
+        ends = None
+        if (folder / "generation_config.json").exists():
+            ends = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
+        if ends is None:
+            ends = getattr(processor, "tokenizer", processor).eos_token_id
+        return cls(checkpoint.family, processor, config, np.ravel(ends).tolist())
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.processor, "tokenizer", self.processor)
+
+    @cached_property
+    def special_tokens(self) -> SpecialTokens:
+        return SpecialTokens.of(self.processor, self.config)
+
+    def template(self, images: int, text: str, chat: bool = True) -> str:
+        """Return the text that the processor reads. The images go at the text's placeholders, or else before it."""
+        has_places = images > 0 and text.count(PLACEHOLDER) == images
+        pieces = PLACE.split(text) if has_places else [""] * images + [text]
+        pieces = [self.escaper.escape(piece) for piece in pieces]
+        if not chat:
+            return f"{self.tokenizer.bos_token or ''}{''.join(pieces)}"
+        try:
+            return self.family.template(self.processor, pieces)
+        except ValueError as error:
+            raise InputError(f"cannot put a question in this model's chat template: {error}") from error
+
+    def lacks_bos(self, templated: str) -> bool:
+        """Some templates for images, such as LLaVA's, leave it to the tokenizer."""
+        bos = self.tokenizer.bos_token
+        return bool(bos and self.family.sees and not self.family.adds_bos and not templated.startswith(bos))
+
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
+        return self.prompter(images, chat)(text, max_new_tokens)
+
+    def prompter(self, images: Sequence[bytes], chat: bool = True) -> Callable[[str, int], Prompt]:
+        """Return a maker of prompts about these images, which prepares them only once."""
+        if not images:
+            return partial(self._prompt, self.processor, [], chat)
+        return partial(self._prompt, remembering(self.processor), [pictures.decode(image) for image in images], chat)
+
+    def _prompt(self, processor: Any, images: list[Image], chat: bool, text: str, max_new_tokens: int) -> Prompt:
+        seen = {"images": [images]} if images else {}
+        try:
+            text = self.template(len(images), text, chat)
+            inputs = dict(processor(text=text, **seen, add_special_tokens=self.lacks_bos(text), return_tensors="pt"))
+        except ValueError as error:
+            raise SampleError(f"the model's processor refused this sample: {error}") from error
+        inputs.pop("labels" if self.family.sees else "token_type_ids", None)  # The network has no use for these.
+        ids = inputs["input_ids"][0].numpy()
+        limit = getattr(self.config.get_text_config(), "max_position_embeddings", np.inf)
+        if len(ids) + max_new_tokens > limit:
+            raise SampleError(f"{len(ids)} prompt tokens and {max_new_tokens} new ones exceed the model's {limit}")
+        return Prompt(inputs, self.special_tokens.tokens(ids), self.family.reply_type)
+
+    def text(self, token_ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(token_ids, skip_special_tokens=True)).strip()
+
+    def probabilities(self, logits: torch.Tensor, words: Sequence[str]) -> list[float] | None:
+        """The chance that a reply opens with each word's first token: capital or not, and after a space or not."""
+        if not words:
+            return None
+        chances = logits.float().softmax(-1)
+        totals = []
+        for word in words:
+            forms = [space + form for space in ("", " ") for form in (word.lower(), word.capitalize())]
+            firsts = {self.tokenizer.encode(form, add_special_tokens=False)[0] for form in forms}
+            totals.append(float(chances[[token for token in firsts if self.text([token])]].sum()))
+        return totals

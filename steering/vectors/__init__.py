@@ -1,0 +1,1 @@
+"""Make steering vectors from a backbone, and read and write their files."""
