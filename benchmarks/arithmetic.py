@@ -25,20 +25,25 @@ def matmul_rate(device: str) -> float:
     layer = linear if device == "cuda" else PackedLinear(linear)
     x = torch.randn(rows, inner, device=device, dtype=torch.bfloat16)
     layer(x)
-    start, count = clock(device), 0
-    while (seconds := clock(device) - start) < 1:
+    start = clock(device)
+    count = 0
+    while clock(device) - start < 1:
         for _ in range(10):
             layer(x)
         count += 10
-    return count * 2 * rows * inner * columns / seconds
+    return count * 2 * rows * inner * columns / (clock(device) - start)
 
 
 def needed_flop(preprocessor: Preprocessor, request: Request, reply_tokens: Sequence[int]) -> float:
     """Count one vision pass and one trunk, then for each cell only the blocks and positions that it changes."""
     prompt = preprocessor.prompt(request.images, request.text, request.max_new_tokens)
-    text, vision, size = preprocessor.config.text_config, preprocessor.config.vision_config, len(prompt)
-    both_ways, depth = preprocessor.config.model_type == "paligemma", text.num_hidden_layers
-    queries, keys = text.num_attention_heads * text.head_dim, text.num_key_value_heads * text.head_dim
+    text = preprocessor.config.text_config
+    vision = preprocessor.config.vision_config
+    size = len(prompt)
+    both_ways = preprocessor.config.model_type == "paligemma"
+    depth = text.num_hidden_layers
+    queries = text.num_attention_heads * text.head_dim
+    keys = text.num_key_value_heads * text.head_dim
     block = 2 * text.hidden_size * (2 * queries + 2 * keys + 3 * text.intermediate_size)
     head = 2 * text.hidden_size * text.vocab_size
 
@@ -49,7 +54,8 @@ def needed_flop(preprocessor: Preprocessor, request: Request, reply_tokens: Sequ
         # In the last block, all but the last position need only keys and values.
         return (size - start) * ((blocks - 1) * (block + 4 * queries * seen) + 4 * text.hidden_size * keys) + block
 
-    tiles, patches = prompt.inputs["pixel_values"].shape[:-3].numel(), (vision.image_size // vision.patch_size) ** 2
+    tiles = prompt.inputs["pixel_values"].shape[:-3].numel()
+    patches = (vision.image_size // vision.patch_size) ** 2
     per_patch = 4 * vision.hidden_size * (2 * vision.hidden_size + vision.intermediate_size + patches)
     total = tiles * patches * vision.num_hidden_layers * per_patch + prefill(depth, 0)
     steers = [edit for edit in request.edits if isinstance(edit, Steer)]

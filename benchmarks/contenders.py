@@ -95,7 +95,8 @@ def _environment(load: Callable[[str], Contender], cores: Sequence[int]) -> dict
     quiet = {"OMP_NUM_THREADS": str(len(cores)), "HF_HUB_DISABLE_PROGRESS_BARS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
     if load is not vllm:
         return quiet
-    if not (tcmalloc := find_library("tcmalloc_minimal")):
+    tcmalloc = find_library("tcmalloc_minimal")
+    if not tcmalloc:
         sys.exit("vLLM is at its best only with tcmalloc; install it (libtcmalloc-minimal4 on Debian)")
     preload = f"{tcmalloc}:{sys.prefix}/lib/libiomp5.so"
     return quiet | {"LD_PRELOAD": preload, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
@@ -125,7 +126,8 @@ class Team(ExitStack):
     def __init__(self, load: Callable[[str], Contender], model: str, one_process: bool = False) -> None:
         super().__init__()
         self.name = load.__name__ + ", one process" * one_process
-        self.pools, loading = [], []
+        self.pools = []
+        loading = []
         for cores in [CORES] if one_process else [[core] for core in CORES]:
             with patch.dict(os.environ, _environment(load, cores)):
                 self.pools.append(self.enter_context(ProcessPoolExecutor(1, get_context("spawn"))))

@@ -26,7 +26,10 @@ from workers.engine import Engine, Reply, Request
 from workers.fork.engine import ForkEngine
 from workers.reference import ReferenceEngine
 
-REPLY_TOKENS, QUESTION_TOKENS, TILES, HOOKS_BATCH = 3, 50, 13, 24
+REPLY_TOKENS = 3
+QUESTION_TOKENS = 50
+TILES = 13
+HOOKS_BATCH = 24
 STRENGTH = 10  # of each number of a vector, so that steering changes replies in a random model too
 SIGLIP = {"hidden_size": 1152, "num_hidden_layers": 27, "num_attention_heads": 16, "intermediate_size": 4304}
 SIZES = (
@@ -74,13 +77,17 @@ class RandomPreprocessor(Preprocessor):
         """There is no tokenizer to prepare."""
 
     def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
-        rng, vision = np.random.default_rng(int(text)), self.config.vision_config
-        image, patches = self.config.image_token_id, (vision.image_size // vision.patch_size) ** 2
+        rng = np.random.default_rng(int(text))
+        vision = self.config.vision_config
+        image = self.config.image_token_id
+        patches = (vision.image_size // vision.patch_size) ** 2
         paligemma = self.config.model_type == "paligemma"
         if paligemma:
-            tiles, before = [1], [image] * patches
+            tiles = [1]
+            before = [image] * patches
         else:
-            tiles, before = [1, TILES], [10, 11, *[12, 13, *[image] * (patches // 4)] * TILES]
+            tiles = [1, TILES]
+            before = [10, 11, *[12, 13, *[image] * (patches // 4)] * TILES]
         ids = torch.tensor([[*before, *rng.integers(100, 10_000, QUESTION_TOKENS + int(text))]])
         pixels = torch.from_numpy(rng.standard_normal((*tiles, 3, vision.image_size, vision.image_size), np.float32))
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": pixels}
@@ -119,7 +126,8 @@ def timed(engine: Engine | BatchedHooks, requests: Sequence[Request], device: st
 
 def measure(name: str, device: str, shrunk: bool) -> None:
     config = SHAPES[name](shrunk)
-    text, rng = config.text_config, np.random.default_rng(0)
+    text = config.text_config
+    rng = np.random.default_rng(0)
     steers = grid(STRENGTH * rng.standard_normal((text.num_hidden_layers, text.hidden_size), np.float32))
     requests = [Request(number, (), str(number), REPLY_TOKENS, [None, *steers]) for number in range(3)]
 

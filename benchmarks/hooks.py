@@ -16,7 +16,8 @@ from workers.fork.layout import record
 
 class BatchedHooks:
     def __init__(self, model: Model, batch_size: int) -> None:
-        self.model, self.batch_size = model, batch_size
+        self.model = model
+        self.batch_size = batch_size
 
     @torch.inference_mode()
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:

@@ -14,7 +14,8 @@ SAMPLES = {"fork": 8, "reference": 2}  # after one to warm up
 
 
 def main() -> None:
-    study, model = Study.model_validate({}), replace(setup("fork", BACKBONE), processor={})
+    study = Study.model_validate({})
+    model = replace(setup("fork", BACKBONE), processor={})
     triplets = Triplets(read_things(ROUND_THINGS), study.size_rule, study.selection, study.evaluation, seed=0)
     donor, contrast = (Demonstrated(triplets, dimension, study.examples) for dimension in DIMENSIONS)
     cells = [

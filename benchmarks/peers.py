@@ -29,13 +29,16 @@ seeds = count(1)
 
 
 def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
-    per_round, nth = work.samples * len(CORES), EVERY_NTH_CELL.get(peer.name, 1)
+    per_round = work.samples * len(CORES)
+    nth = EVERY_NTH_CELL.get(peer.name, 1)
     requests = work.requests((1 + rounds) * per_round, next(seeds))
     ours.run(requests[:per_round])  # to warm up
     peer.run([replace(r, edits=r.edits[::nth]) for r in requests[: len(CORES)]])  # Peers' batches have a fixed size.
     requests = requests[per_round:]
 
-    our_laps, peer_laps, matmul = [], [], []
+    our_laps = []
+    peer_laps = []
+    matmul = []
     for start in range(0, len(requests), per_round):
         batch = requests[start : start + per_round]
         matmul.append(ours.matmul_rate())
@@ -82,7 +85,8 @@ def main() -> None:
         works = list(group)
         with Team(contenders.fork, model) as ours:
             for name in arguments.peers:
-                if chosen := [work for work in works if name == "vllm" or work == WORKLOADS["grid"]]:
+                chosen = [work for work in works if name == "vllm" or work == WORKLOADS["grid"]]
+                if chosen:
                     with PEERS[name](model) as peer:
                         for work in chosen:
                             duel(ours, peer, work, 1 if name == "hooks" else work.rounds)

@@ -12,7 +12,8 @@ from workers.engine import Engine, Request
 from workers.fork.engine import ForkEngine
 from workers.reference import ReferenceEngine
 
-SAMPLES, EVERY_NTH_CELL = 60, 59
+SAMPLES = 60
+EVERY_NTH_CELL = 59
 
 
 def replies(engine: Engine, requests: Sequence[Request]) -> list[str | None]:

@@ -23,7 +23,10 @@ from steering.vectors.recipe import Recipe
 from workers.engine import Reply, Request, Setup
 from workers.worker import Result, Worker, tabulate
 
-DATASETS, CELLS, WIDTH, DEPTH = 12, 2 * 3 * 96, 2304, 26
+DATASETS = 12
+CELLS = 2 * 3 * 96
+WIDTH = 2304
+DEPTH = 26
 REPLIES = [Reply(text) for text in ("1", "2.", "Three", "There are 4.", "I cannot tell from this picture.")]
 
 
@@ -66,7 +69,8 @@ def main() -> None:
     parser.add_argument("--answers", type=int, default=4_000_000)
     answers = parser.parse_args().answers
     with tempfile.TemporaryDirectory() as name:
-        folder, display = Path(name), Display(Console(stderr=True))
+        folder = Path(name)
+        display = Display(Console(stderr=True))
         job = write_job(folder, answers)
         time_command(folder, "plan", "job.yaml")
         with Cluster(None, None, display.say, patience=60) as cluster:

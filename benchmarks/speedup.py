@@ -21,7 +21,9 @@ from steering.vectors.recipe import Recipe
 from workers.engine import Request, Setup
 from workers.worker import Result
 
-SECONDS_PER_ANSWER, SLOWER, NODES = 0.004, 5, 4  # about a GPU's pace on a 3B model
+SECONDS_PER_ANSWER = 0.004  # about a GPU's pace on a 3B model
+SLOWER = 5
+NODES = 4
 
 
 def timed_worker(folder: Path, workers: int) -> type:
@@ -54,7 +56,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=32)
     parser.add_argument("--seconds", type=int, default=120, help="that the job would take at linear speed-up")
     arguments = parser.parse_args()
-    workers, display = arguments.workers, Display(Console(stderr=True))
+    workers = arguments.workers
+    display = Display(Console(stderr=True))
     rate = (workers - 1 + 1 / SLOWER) / SECONDS_PER_ANSWER
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

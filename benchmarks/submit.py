@@ -63,7 +63,8 @@ def steady(folder: Path, train: int) -> None:
     points = ask(
         folder, f"SELECT min(epoch(noted_at)), answered FROM stored.progress WHERE {running} GROUP BY answered"
     )
-    rate, alone = linear_regression(*zip(*points, strict=True)).slope, 2 / (1 / before + 1 / after)
+    rate = linear_regression(*zip(*points, strict=True)).slope
+    alone = 2 / (1 / before + 1 / after)
     print(f"Steady state | submit {rate:.1f}/s | bare engine {alone:.1f}/s | {rate / alone:.0%}")
 
 
@@ -85,7 +86,8 @@ def exact(folder: Path, train: int) -> None:
 
 def winners(folder: Path, train: int) -> None:
     submit(folder, train, "exact", "float32")
-    by_exact, [(ran, pairs)] = ask(folder, WINNERS), ask(folder, TRAIN_PAIRS)
+    by_exact = ask(folder, WINNERS)
+    [(ran, pairs)] = ask(folder, TRAIN_PAIRS)
     submit(folder, train, "full", "float32")
     print(f"Winners in float32 | exact, from {ran / pairs:.0%} of the pairs: {by_exact} | full: {ask(folder, WINNERS)}")
 

@@ -16,9 +16,12 @@ from steering.vectors.recipe import Backbone, Recipe
 from workers.edits import Steer
 from workers.engine import Request, Setup
 
-SMALL, LARGER = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"
+SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+LARGER = "HuggingFaceTB/SmolVLM-500M-Instruct"
 BACKBONE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LAYERS, ALPHAS, TARGETS = range(5, 21), (0.1, 0.2, 0.4, 0.6, 0.8, 1.0), ("text", "image", "both")
+LAYERS = range(5, 21)
+ALPHAS = (0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+TARGETS = ("text", "image", "both")
 BRIEF = "Answer in one word. {}"
 ONE_TILE = {"do_image_splitting": False}
 

@@ -17,7 +17,8 @@ COLUMNS = """
 
 def describe(connection: duckdb.DuckDBPyConnection) -> None:
     meanings = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-    views = {m[2]: " ".join(m[1].replace("--", "").split()) for file in VIEWS if (m := VIEW.match(file.read_text()))}
+    headings = filter(None, (VIEW.match(file.read_text()) for file in VIEWS))
+    views = {heading[2]: " ".join(heading[1].replace("--", "").split()) for heading in headings}
     comments = [f"COMMENT ON VIEW {view} IS {literal(text)}" for view, text in views.items()]
     for view, column in connection.sql(COLUMNS).fetchall():
         if view in views:

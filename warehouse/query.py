@@ -15,7 +15,8 @@ from warehouse.folder import WarehouseError
 
 TABLE_ROWS = 1000
 QUERIES = ([duckdb.StatementType.SELECT], [duckdb.StatementType.MULTI])  # A PIVOT is the second kind.
-FORMULA, NUMBER = r"^(\s*[-+=@]|[\t\r])", r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|-"
+FORMULA = r"^(\s*[-+=@]|[\t\r])"
+NUMBER = r"[-+]?[0-9.]+(e[-+]?[0-9]+)?|-"
 
 
 def select(connection: duckdb.DuckDBPyConnection, query: str) -> duckdb.DuckDBPyRelation:

@@ -53,7 +53,7 @@ class Writer:
     def flush(self) -> None:
         """Commit what was added."""
         for relation in sorted(self.buffer, key=lambda relation: relation in COMMITTED_LAST):
-            rows = pa.concat_tables(self.buffer[relation])
+            rows = pa.concat_tables(self.buffer[relation]).combine_chunks()  # Each chunk would be a row group.
             if rows:
                 number = self._next_number()
                 self._commit(Part.new(self.folder, relation, number, number), rows.to_reader())

@@ -19,8 +19,9 @@ from workers.engine import Engine, Reply, Request, Setup
 from workers.fork.engine import ForkEngine
 from workers.reference import ReferenceEngine
 
-NEW_TOKENS, WORDS = 6, ("left", "right")
-AGREEMENT_BELOW_FLOAT32 = 0.5  # There any two implementations differ in some replies, and more so when shoved.
+NEW_TOKENS = 6
+WORDS = ("left", "right")
+AGREEMENT_BELOW_FLOAT32 = 0.5  # There any two implementations differ in some replies, and more so when steered hard.
 
 
 class Finding(NamedTuple):
@@ -30,11 +31,9 @@ class Finding(NamedTuple):
 
 
 def check(setup: Setup) -> Iterator[Finding]:
-    model, scene = (
-        setup.load_model(),
-        scenes.spatial(Settings(size=1))[0],
-    )
-    images = (scene.pictures[0].read(),) * model.preprocessor.family.sees
+    model = setup.load_model()
+    scene = scenes.spatial(Settings(size=1))[0]
+    images = (scene.pictures[0].read(),) if model.preprocessor.family.sees else ()
     tokens = model.preprocessor.prompt(images, scene.question, NEW_TOKENS).tokens
     counts = {
         target: int(TARGETS.load(target)(tokens).sum()) for target in TARGETS.entries if images or target != "image"
@@ -42,8 +41,10 @@ def check(setup: Setup) -> Iterator[Finding]:
     listed = ", ".join(f"{target} {count}" for target, count in counts.items())
     yield Finding("masks", all(counts.values()), f"of {len(tokens.is_image)} tokens: {listed}")
 
-    gauge, depth = ResidualNorms.of(Backbone(setup.checkpoint, setup.dtype)), setup.checkpoint.depth
-    norms, rng = gauge.derive(activations(model, gauge.sentences)), np.random.default_rng(0)
+    norms_recipe = ResidualNorms.of(Backbone(setup.checkpoint, setup.dtype))
+    depth = setup.checkpoint.depth
+    norms = norms_recipe.derive(activations(model, norms_recipe.sentences))
+    rng = np.random.default_rng(0)
     direction = unit(rng.normal(size=setup.checkpoint.width))
     steers = [
         Steer(direction * norms[layer], layer, alpha, target)
@@ -53,7 +54,8 @@ def check(setup: Setup) -> Iterator[Finding]:
     ]
     request = Request(0, images, scene.question, NEW_TOKENS, [None, *steers])
     engines: dict[str, type[ReferenceEngine | ForkEngine]] = {"reference": ReferenceEngine}
-    if refusal := replace(setup, engine="fork").refusal:
+    refusal = replace(setup, engine="fork").refusal
+    if refusal:
         yield Finding("fork", None, f"this model runs on 'reference', not 'fork': {refusal}")
     replies = {}
     for name, kind in (engines if refusal else engines | {"fork": ForkEngine}).items():  # fork takes the model over.
@@ -64,7 +66,8 @@ def check(setup: Setup) -> Iterator[Finding]:
         seconds = (time.perf_counter() - start) / len(request.edits)
         yield Finding(f"{name}: speed", None, f"{seconds:.3g} s an answer, with {len(request.edits)} cells a sample")
     if not refusal:
-        same, size = sum(a == b for a, b in zip(*replies.values(), strict=True)), len(request.edits)
+        same = sum(a == b for a, b in zip(*replies.values(), strict=True))
+        size = len(request.edits)
         needed = size if setup.dtype == "float32" else size * AGREEMENT_BELOW_FLOAT32
         detail = f"{same} of {size} replies are equal in {setup.dtype}; {len(set(replies['reference']))} are distinct"
         yield Finding("fork against reference", same >= needed, detail)
@@ -81,6 +84,7 @@ def _acts(name: str, engine: Engine, request: Request, steer: Steer) -> Iterator
 
 def _answered(engine: Engine, request: Request) -> Sequence[Reply]:
     [replies] = engine.answer([request])
-    if error := next((reply.error for reply in replies if reply.error), None):
+    error = next((reply.error for reply in replies if reply.error), None)
+    if error:
         raise SampleError(error)
     return replies

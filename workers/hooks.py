@@ -67,7 +67,8 @@ def _knocked_out(model: Model, knockout: Knockout, tokens: Tokens) -> Iterator[N
 
     def hide(block: nn.Module, inputs: tuple[Tensor], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         seen[block] += inputs[0].shape[1]
-        positions, mask = torch.arange(seen[block], device=images.device), options["attention_mask"]
+        positions = torch.arange(seen[block], device=images.device)
+        mask = options["attention_mask"]
         queries = positions[-inputs[0].shape[1] :, None]
         if mask is None:  # transformers leaves out a mask that is plainly causal.
             mask = (positions <= queries)[None, None]

@@ -14,7 +14,8 @@ from workers.engine import Setup
 
 VERSION = 1  # Raise it when training changes.
 PROJECTIONS = ("q_proj", "v_proj")
-WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+WEIGHTS = "adapter_model.safetensors"
+CONFIG = "adapter_config.json"
 DOWN = re.compile(r".*\.layers\.(\d+)\.self_attn\.(\w+)\.lora_A\.weight")
 
 
@@ -44,7 +45,8 @@ class LoraRecipe:
         return f"lora-{self.key:016x}"
 
     def adapter(self, weights: bytes) -> Adapter:
-        arrays, scale = safetensors.numpy.load(weights), self.alpha / self.rank
+        arrays = safetensors.numpy.load(weights)
+        scale = self.alpha / self.rank
         downs = filter(None, map(DOWN.fullmatch, arrays))
         return Adapter({(int(m[1]), m[2]): (arrays[m[0]], arrays[m[0].replace("_A.", "_B.")] * scale) for m in downs})
 

@@ -31,7 +31,8 @@ class ReferenceEngine(Engine):
         return replies
 
     def _last_states(self, request: Request, text: str) -> Floats:
-        model, states = self.model, []
+        model = self.model
+        states = []
         prompt = model.preprocessor.prompt(request.images, text, request.max_new_tokens, request.chat)
         with ExitStack() as hooks:
             for block in model.stack.layers:

@@ -39,7 +39,8 @@ class Trainer:
 
     @torch.no_grad()
     def example(self, sample: TrainingSample) -> Example:
-        model, preprocessor = self.model, self.model.preprocessor
+        model = self.model
+        preprocessor = self.model.preprocessor
         answer = preprocessor.tokenizer.encode(preprocessor.family.reply_lead + sample.answer, add_special_tokens=False)
         try:
             inputs = preprocessor.prompt(sample.images, sample.prompt, len(answer) + 1).followed_by(answer)
@@ -63,7 +64,8 @@ class Trainer:
         return Example(masks | tokens, send_to_device(others, "cpu"), answered)
 
     def loss(self, example: Example) -> Tensor:
-        model, inputs = self.model, self.model.to_device(example.inputs)
+        model = self.model
+        inputs = self.model.to_device(example.inputs)
         others = send_to_device(example.for_stack, model.network.device)
         with model.stack.register_forward_pre_hook(lambda _, x, options: (x, options | others), with_kwargs=True):
             output = model.network(**inputs, use_cache=False, logits_to_keep=len(example.answer))

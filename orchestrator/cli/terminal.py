@@ -16,7 +16,9 @@ import warehouse
 from steering.errors import InputError
 from warehouse.display import Grid, plain
 
-FAILURES, BAD_INPUT, SIGNALLED = 1, 2, 128
+FAILURES = 1
+BAD_INPUT = 2
+SIGNALLED = 128
 RESULTS = Path("results")
 
 Root = Annotated[Path, typer.Option("--warehouse", help="The folder that holds warehouse.duckdb.")]

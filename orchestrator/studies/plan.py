@@ -73,8 +73,10 @@ class Plan:
         for stage in self.stages:
             for steering in stage.steerings:
                 if isinstance(steering.recipe, SaeRecipe):
-                    place = (stage.study, stage.subject.name, steering.concept, steering.layer)
-                    behind_vectors[place] = Reading(*place, steering.recipe)
+                    reading = Reading(
+                        stage.study, stage.subject.name, steering.concept, steering.layer, steering.recipe
+                    )
+                    behind_vectors[reading.study, reading.model, reading.concept, reading.layer] = reading
         listed = [reading for experiment in self.experiments for reading in experiment.readings]
         return [*listed, *behind_vectors.values()]
 

@@ -6,7 +6,8 @@ from steering.datasets.benchmark import Benchmark, Question
 from steering.metrics.choice import listing
 
 Row = dict[str, Any]
-SPATIAL, COUNTING = "spatial_relationship", "counting"
+SPATIAL = "spatial_relationship"
+COUNTING = "counting"
 
 
 def _task(metric: str, instruction: str, max_new_tokens: int = 20) -> dict[str, Any]:
@@ -103,10 +104,14 @@ def _table_question(row: Row, number: int) -> Question:
     return Question(number, row["image"], row["question"] + listing(choices), [answer], choices)
 
 
-cv_count, cv_relation = _cv_bench("count", 638, COUNTING), _cv_bench("relation", 500, SPATIAL)
-cv_depth, cv_distance = _cv_bench("depth", 450, SPATIAL), _cv_bench("distance", 450, SPATIAL)
-whatsup_a, whatsup_b = _whats_up("a", 412), _whats_up("b", 408)
-clevr, super_clevr = _clevr("clevr", "*train*", None, 50, 450), _clevr("super_clevr", "*test*", 200, 25, 175)
+cv_count = _cv_bench("count", 638, COUNTING)
+cv_relation = _cv_bench("relation", 500, SPATIAL)
+cv_depth = _cv_bench("depth", 450, SPATIAL)
+cv_distance = _cv_bench("distance", 450, SPATIAL)
+whatsup_a = _whats_up("a", 412)
+whatsup_b = _whats_up("b", 408)
+clevr = _clevr("clevr", "*train*", None, 50, 450)
+super_clevr = _clevr("super_clevr", "*test*", 200, 25, 175)
 docvqa_layout = _doc_vqa("layout", {"layout"}, SPATIAL)
 docvqa_number = _doc_vqa("number", {"figure/diagram", "form"}, COUNTING)
 blink_localization = Benchmark(

@@ -81,5 +81,6 @@ class Model:
         return stack_of(self.network)
 
     def to_device(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        device, dtype = self.network.device, self.network.dtype
+        device = self.network.device
+        dtype = self.network.dtype
         return {name: x.to(device, dtype if x.is_floating_point() else None) for name, x in inputs.items()}

@@ -44,7 +44,8 @@ def remembering(processor: Any) -> Any:
 
 class _Once:
     def __init__(self, image_processor: Any) -> None:
-        self.inner, self.output = image_processor, None
+        self.inner = image_processor
+        self.output = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)

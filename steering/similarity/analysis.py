@@ -31,7 +31,9 @@ class Settings:
 def analyse(
     triplets: Triplets, conditions: list[Condition], references: dict[str, Space], settings: Settings
 ) -> dict[str, list[dict[str, Any]]]:
-    things, fits, points = triplets.things, [], []
+    things = triplets.things
+    fits = []
+    points = []
     asked = triplets.rows[triplets.splits["test"].start :][: len(conditions[0].choices)]
     # All conditions are resampled alike, since they judged the same triplets.
     draws = np.random.default_rng(settings.seed).multinomial(
@@ -42,12 +44,14 @@ def analyse(
         named = np.array([choice is not None for choice in condition.choices])
         second = np.array([choice == 1 for choice in condition.choices])
         judgments = np.where(second[:, None], asked[:, [0, 2, 1]], asked)[named]
-        fits.append(row := condition.labels | {"position": position, "judgments": len(judgments), "size": len(asked)})
+        row = condition.labels | {"position": position, "judgments": len(judgments), "size": len(asked)}
+        fits.append(row)
         if len(judgments) >= len(things):
             found = fit(judgments, len(things), settings.dimensions, settings.restarts, settings.seed)
             row |= {"held_out_accuracy": 100 * found.held_out_accuracy, "variance": found.variance}
             again = [descend(found.space, judgments, 1.0 * times[named])[1] for times in draws]
-            spaces[name := condition.labels["condition"]] = np.stack([found.space, *again])[..., :COMPARED]
+            name = condition.labels["condition"]
+            spaces[name] = np.stack([found.space, *again])[..., :COMPARED]
             points += [
                 {"condition": name, "item": thing.name, "kind": thing.kind, "size": thing.size, "x": x, "y": y}
                 for thing, (x, y) in zip(things, spaces[name][0].tolist(), strict=True)

@@ -21,7 +21,8 @@ def _loss(flat: Space, judgments: Judgments, weights: Space, items: int) -> tupl
     space = flat.reshape(items, -1)
     squared = np.square(space[:, None] - space).sum(axis=2).ravel()
     won, lost = (judgments[:, 0] * items + judgments[:, column] for column in (1, 2))
-    far, both = MU + squared[lost], 2 * MU + squared[won] + squared[lost]
+    far = MU + squared[lost]
+    both = 2 * MU + squared[won] + squared[lost]
     pull = np.bincount(won, weights / both, items**2) + np.bincount(lost, weights / both - weights / far, items**2)
     pull = pull.reshape(items, items) + pull.reshape(items, items).T
     gradient = 2 * (pull.sum(axis=1)[:, None] * space - pull @ space + RIDGE * space)

@@ -13,7 +13,8 @@ from steering.errors import InputError
 
 # The Round Things of Giallanza et al., with their diameters in inches.
 ROUND_THINGS = Path(__file__).with_name("round_things.csv")
-FEWEST, MOST = 6, 200
+FEWEST = 6
+MOST = 200
 DIMENSIONS = ("size", "kind")
 HUMAN_COLUMNS = {"size": ("sz1", "sz2"), "kind": ("knd1", "knd2")}
 
@@ -44,7 +45,8 @@ def _number(row: Row, column: str) -> float:
 def _by_name(rows: Sequence[Row]) -> dict[str, Row]:
     named: dict[str, Row] = {}
     for row in rows:
-        if (first := named.setdefault(_name(row).casefold(), row)) is not row:
+        first = named.setdefault(_name(row).casefold(), row)
+        if first is not row:
             raise row.error(f"the item '{_name(row)}' is also at {first.where}")
     return named
 
@@ -53,9 +55,11 @@ def read_things(path: Path) -> list[Thing]:
     """In the order of their names, so that sorting the file changes no triplet."""
     things = []
     for _, row in sorted(_by_name(read_rows(path, ("item", "kind", "size"))).items()):
-        if set(name := _name(row)) & set(",+?"):
+        name = _name(row)
+        if set(name) & set(",+?"):
             raise row.error(f"'{name}' holds a comma, plus or question mark, which the prompts use to part items")
-        if (size := _number(row, "size")) <= 0:
+        size = _number(row, "size")
+        if size <= 0:
             raise row.error("a size must be above zero")
         things.append(Thing(name, row.text("kind").casefold(), size))
     if not FEWEST <= len(things) <= MOST:
@@ -64,13 +68,15 @@ def read_things(path: Path) -> list[Thing]:
 
 
 def true_spaces(things: Sequence[Thing], size_rule: str) -> dict[str, Space]:
-    sizes, kinds = np.array([[thing.size] for thing in things]), np.array([thing.kind for thing in things])
+    sizes = np.array([[thing.size] for thing in things])
+    kinds = np.array([thing.kind for thing in things])
     return {"size": np.log(sizes) if size_rule == "log" else sizes, "kind": 1.0 * (kinds[:, None] == np.unique(kinds))}
 
 
 def human_spaces(path: Path, things: Sequence[Thing]) -> dict[str, Space]:
     rows = _by_name(read_rows(path, ("item", *HUMAN_COLUMNS["size"], *HUMAN_COLUMNS["kind"])))
-    if absent := [thing.name for thing in things if thing.name.casefold() not in rows]:
+    absent = [thing.name for thing in things if thing.name.casefold() not in rows]
+    if absent:
         raise InputError(f"{path} has no row for: {', '.join(absent)}")
     ordered = [rows[thing.name.casefold()] for thing in things]
     return {

@@ -24,7 +24,8 @@ class Triplets:
     """Rows of a reference and two options. The first are for selection, the next for evaluation, the rest spare."""
 
     def __init__(self, things: Sequence[Thing], size_rule: str, selection: int, evaluation: int, seed: int) -> None:
-        self.things, self.names = things, [thing.name for thing in things]
+        self.things = things
+        self.names = [thing.name for thing in things]
         self.key = key("triplets", [vars(thing) for thing in things], size_rule, selection + evaluation, seed)
         a, b = np.triu_indices(len(things), 1)
         rows = np.column_stack(
@@ -38,7 +39,8 @@ class Triplets:
             apart = np.linalg.norm(space[:, None] - space, axis=2)
             leads[dimension] = apart[rows[:, 0], rows[:, 1]] - apart[rows[:, 0], rows[:, 2]]
         clear = np.all([np.abs(lead) > 1e-9 for lead in leads.values()], axis=0)
-        self.rows, self.answers = rows[clear], {d: (lead[clear] > 0).astype(int) for d, lead in leads.items()}
+        self.rows = rows[clear]
+        self.answers = {d: (lead[clear] > 0).astype(int) for d, lead in leads.items()}
         self.splits = {"train": range(selection), "test": range(selection, selection + evaluation)}
         self.spare = range(selection + evaluation, len(self.rows))
         if len(self.spare) < FEWEST_SPARE:

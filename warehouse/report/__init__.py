@@ -19,12 +19,14 @@ from warehouse.report import details, findings, latex, layouts, similarity
 from warehouse.report.rows import fetch
 
 MOST_DETAILS_PRINTED = 40  # results
-PAGE, STAMP = "index.html", ".contents.json"
+PAGE = "index.html"
+STAMP = ".contents.json"
 
 
 class Report:
     def __init__(self, connection: duckdb.DuckDBPyConnection, job: str) -> None:
-        self.connection, self.job = connection, job
+        self.connection = connection
+        self.job = job
         self.entries = fetch(connection, "FROM entries WHERE job = ? ORDER BY position", job)
         averaged = any(entry.kind in ("transfer", "lora") for entry in self.entries)
         averages = fetch(connection, "FROM averages WHERE job = ?", job) if averaged else []
@@ -48,14 +50,16 @@ class Report:
 
     def write(self, folder: Path) -> Path:
         """Bring the folder up to date, and return the page. Only files that an earlier report wrote are removed."""
-        stamp, state = folder / STAMP, self._state()
+        stamp = folder / STAMP
+        state = self._state()
         before = json.loads(stamp.read_text()) if stamp.exists() else {"state": None, "files": []}
         if before["state"] != state or not all((folder / name).exists() for name in before["files"]):
             files = dict(self._files())
             for name, data in files.items():
                 commit(folder / name, data if isinstance(data, bytes) else data.encode())
             for stale in folder.glob("*/*"):
-                if (name := str(stale.relative_to(folder))) in before["files"] and name not in files:
+                name = str(stale.relative_to(folder))
+                if name in before["files"] and name not in files:
                     stale.unlink()
             commit(stamp, json.dumps({"state": state, "files": [*files]}).encode())
         return folder / PAGE
@@ -92,10 +96,13 @@ def _file_names(folder: str, names: Iterable[str]) -> Iterator[str]:
     """Names that any file system and LaTeX will take, and that differ."""
     seen: Counter[str] = Counter()
     for name in names:
-        seen[plain := re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:120] or "untitled"] += 1
-        yield f"{folder}/{plain}" + f"--{seen[plain]}" * (seen[plain] > 1)
+        plain = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:120] or "untitled"
+        seen[plain] += 1
+        suffix = f"--{seen[plain]}" if seen[plain] > 1 else ""
+        yield f"{folder}/{plain}{suffix}"
 
 
 def _csv(rows: Iterable[Iterable[str]]) -> bytes:
-    csv.writer(out := io.StringIO()).writerows(map(query.inert, row) for row in rows)
+    out = io.StringIO()
+    csv.writer(out).writerows(map(query.inert, row) for row in rows)
     return out.getvalue().encode("utf-8-sig")  # Without the mark, Excel misreads the daggers.

@@ -8,9 +8,10 @@ from warehouse.report.rows import Row, grouped, marks, stars_caption
 
 SETTINGS_SHOWN = 36  # characters
 CHECKS = (
-    "train: the gain on the split that chose the cell. drop: that less the test gain. random: the mean gain of random "
-    "vectors under the same search. tried: cells that have ever seen this test split. unparsed: % of replies, and of "
-    "the baseline's. format: the part of the gain from replies that were unparsed before."
+    "train: the gain on the split that chose the cell. drop: the gain on train minus the gain on test. random: the "
+    "mean gain of random vectors under the same search. tried: how many cells have ever seen this test split. "
+    "unparsed: the percent of replies that could not be read, with the baseline's in brackets. format: the part of "
+    "the gain that comes from replies which were unparsed before."
 )
 Columns = dict[str, Callable[[Row], str]]
 
@@ -38,7 +39,7 @@ CHOSEN: Columns = {
     "gain": lambda e: _signed("gain")(e) + marks(e),
     "95% interval": lambda e: "-" if e.ci_low is None else f"{_signed('ci_low')(e)} to {_signed('ci_high')(e)}",
     "p": lambda e: figure(e.p_value, ".2g"),
-    "exact p": lambda e: figure(e.p_exact, ".2g") * (e.test == "bootstrap"),
+    "exact p": lambda e: figure(e.p_exact, ".2g") if e.test == "bootstrap" else "",
     "Holm p": lambda e: figure(e.p_holm, ".2g"),
     "settings": settings,
 }
@@ -59,7 +60,7 @@ def tables(entries: Sequence[Row]) -> Iterator[Grid]:
         shared = [column for column in ("model", "dataset", "concept") if len(grouped(own, column)) == 1]
         words = {"model": " {}", "dataset": " on {}", "concept": " for {}"}
         subject = "".join(words[column].format(getattr(own[0], column)) for column in shared)
-        size = f" (n = {own[0].size})" * (len(grouped(own, "size")) == 1)
+        size = f" (n = {own[0].size})" if len(grouped(own, "size")) == 1 else ""
         names = {name: column for name, column in NAMES.items() if name not in shared}
         if len(grouped(own, "dataset", "concept")) == len(grouped(own, "dataset")):  # Each dataset has its own.
             names.pop("concept", None)
@@ -68,7 +69,8 @@ def tables(entries: Sequence[Row]) -> Iterator[Grid]:
 
 
 def _grid(entries: Sequence[Row], columns: Columns, title: str, caption: str, name: str) -> Grid:
-    filled = {heading: texts for heading, column in columns.items() if any(texts := list(map(column, entries)))}
+    texts = {heading: list(map(column, entries)) for heading, column in columns.items()}
+    filled = {heading: column for heading, column in texts.items() if any(column)}
     places = [(entry.model, entry.dataset) for entry in entries]
     rules = [number for number in range(1, len(places)) if places[number] != places[number - 1]]
     rows = list(zip(*filled.values(), strict=True))

@@ -64,15 +64,17 @@ def table(grid: Grid) -> str:
 
 
 def _part(grid: Grid, rows: range) -> str:
-    head, column, underlines = [r"\toprule"], 1, ""
+    head = [r"\toprule"]
+    column = 1
+    underlines = ""
     for group, span in grid.spans:
-        underlines += f"\\cmidrule(lr){{{column}-{column + span - 1}}}" * bool(group)
+        underlines += f"\\cmidrule(lr){{{column}-{column + span - 1}}}" if group else ""
         column += span
     if grid.groups:
         head += [_line([_across(escape(group), span) for group, span in grid.spans]), underlines]
     head += [_line(list(map(escape, grid.header))), r"\midrule"]
     body = [
-        "\\midrule\n" * (n in grid.rules and n != rows[0])
+        ("\\midrule\n" if n in grid.rules and n != rows[0] else "")
         + _line([_across(_cell(text), width) if width > 1 else _cell(text) for _, text, width in grid.cells(n)])
         for n in rows
     ]
@@ -95,4 +97,6 @@ def document(title: str, tables: Sequence[str], figures: Sequence[tuple[str, str
         f"\\begin{{figure}}[htbp]\\centering{picture}{{{file}}}\\caption{{{escape(text)}}}\\end{{figure}}"
         for file, text in figures
     ]
-    return DOCUMENT % (escape(title), "\n".join(part + "\n\\clearpage" * (n % 8 == 7) for n, part in enumerate(parts)))
+    for last_on_a_page in range(7, len(parts), 8):
+        parts[last_on_a_page] += "\n\\clearpage"
+    return DOCUMENT % (escape(title), "\n".join(parts))

@@ -1,4 +1,4 @@
-"""A study's results in the first paper's layouts: its Table 1, its Tables 2 and 5, and its Table 3."""
+"""A study's results in the layouts of Gan et al.: their Table 1, their Tables 2 and 5, and their Table 3."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -59,31 +59,38 @@ def _grid(
     about: str,
     groups: Sequence[str] = (),
 ) -> Grid:
-    rows, starts = [row for section in sections for row in section], list(accumulate(map(len, sections)))[:-1]
+    rows = [row for section in sections for row in section]
+    starts = list(accumulate(map(len, sections)))[:-1]
     dtypes = " and ".join(sorted({entry.dtype for entry in entries if entry.dtype}))
-    caption = f"Test scores{f' in {dtypes}' * bool(dtypes)}, with the gain over the baseline. {stars_caption(entries)}"
+    scores = f"Test scores in {dtypes}" if dtypes else "Test scores"
+    caption = f"{scores}, with the gain over the baseline. {stars_caption(entries)}"
     return Grid(header, rows, f"{entries[0].family}: {about}", caption, groups, starts, name)
 
 
 def _by_target(entries: Sequence[Row], name: str) -> Grid:
     """As Table 1."""
-    methods, datasets, sections = _vectors(entries), grouped(entries, "dataset"), []
+    methods = _vectors(entries)
+    datasets = grouped(entries, "dataset")
+    sections = []
     columns = [(dataset, method) for dataset in datasets for method in methods]
     for model, own in grouped(entries, "model").items():
-        at, of = grouped(own, "dataset", "variant", "target"), grouped(own, "dataset")
+        at = grouped(own, "dataset", "variant", "target")
+        of = grouped(own, "dataset")
         rows = [[model, "baseline", *(_baseline(of[d]) for d, _ in columns)]]
         for target in filter(None, grouped(own, "target")):
             rows.append(["", target, *(_shown(at.get((d, m, target))) for d, m in columns)])
         if "prompt" in grouped(own, "variant"):
             rows.append(["", "prompting", *(_shown(at.get((d, "prompt", None))) for d, _ in columns)])
         sections.append(rows)
-    header, groups = ["model", "tokens", *(m for _, m in columns)], ["", "", *(d for d, _ in columns)]
+    header = ["model", "tokens", *(m for _, m in columns)]
+    groups = ["", "", *(d for d, _ in columns)]
     grid = _grid(header, sections, entries, name, "scores by steered tokens and method", groups)
     return replace(grid, merged=[n for n, row in enumerate(grid.rows) if row[1] in ("baseline", "prompting")])
 
 
 def _by_concept(entries: Sequence[Row], name: str) -> Grid:
-    concepts, sections = [*grouped(entries, "concept")], []
+    concepts = [*grouped(entries, "concept")]
+    sections = []
     for (model, dataset), own in grouped(entries, "model", "dataset").items():
         rows = [
             ["", "", "", target or "prompting", *(_shown(grouped(some, "concept").get(c)) for c in concepts)]
@@ -97,7 +104,8 @@ def _by_concept(entries: Sequence[Row], name: str) -> Grid:
 
 def _by_method(entries: Sequence[Row], means: Means) -> Grid:
     """As Tables 2 and 5."""
-    methods, sections = sorted(grouped(entries, "variant"), key=lambda method: method != "prompt"), []
+    methods = sorted(grouped(entries, "variant"), key=lambda method: method != "prompt")
+    sections = []
 
     def average(label: list[str], is_own: bool, dataset: str | None) -> list[str]:
         return [*label, "", *(_mean(means, is_own, dataset, None, method) for method in methods)]
@@ -119,7 +127,8 @@ def _by_method(entries: Sequence[Row], means: Means) -> Grid:
 
 def _by_model(entries: Sequence[Row], means: Means) -> Grid:
     """As Table 3."""
-    models, sections = [*grouped(entries, "model")], []
+    models = [*grouped(entries, "model")]
+    sections = []
     for is_own, label in [(True, "in distribution"), (False, "out of distribution")]:
         own = [entry for entry in entries if (entry.tuned_on == entry.dataset) == is_own]
         rows = [
@@ -147,10 +156,11 @@ def comparisons(rows: Sequence[Row], entries: Sequence[Row]) -> Iterator[Grid]:
                 *(r.model, r.dataset, str(r.size), r.method, r.target or "", _baseline([r]), _shown([r])),
                 *(
                     f"{r.published_baseline:.1f}",
-                    with_gain(r.published_score, r.published_gain, "*" * r.published_star),
+                    with_gain(r.published_score, r.published_gain, "*" if r.published_star else ""),
                 ),
             ]
             for r in own
         ]
-        title, groups = f"Beside Table {number} of Gan et al.", [""] * 5 + ["ours"] * 2 + ["published"] * 2
+        title = f"Beside Table {number} of Gan et al."
+        groups = [""] * 5 + ["ours"] * 2 + ["published"] * 2
         yield Grid(header, body, title, f"{stars_caption(entries)} {note}", groups, name=f"published-{number}")

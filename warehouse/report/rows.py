@@ -11,7 +11,8 @@ from warehouse.display import figure
 
 Row = SimpleNamespace
 SIGNIFICANCE = 0.05
-MISSING, SURVIVES = "missing", "\u2020"
+MISSING = "missing"
+SURVIVES = "\u2020"
 TESTS = {
     "exact": "exact paired (McNemar) test",
     "permutation": "paired permutation test",

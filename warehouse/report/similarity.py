@@ -20,9 +20,12 @@ ALIGNMENT = (
 def accuracies(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequence[Row]) -> Iterator[Grid]:
     for (study, model), own in grouped((e for e in entries if e.kind == "similarity"), "study", "model").items():
         found = grouped(fetch(connection, "FROM similarity WHERE job = ?", job), "study", "model", "concept", "variant")
-        stars, dimensions, rows = grouped(own, "concept", "variant"), [*grouped(own, "concept")], []
+        stars = grouped(own, "concept", "variant")
+        dimensions = [*grouped(own, "concept")]
+        rows = []
         for variant in ["baseline", *grouped(own, "variant")]:
-            rows.append(row := [variant])
+            row = [variant]
+            rows.append(row)
             for dimension in dimensions:
                 [r] = found.get((study, model, dimension, variant), [None])
                 if r is None or r.score is None:
@@ -30,8 +33,10 @@ def accuracies(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequenc
                 else:
                     score = f"{r.score:.1f}" + "".join(map(marks, stars.get((dimension, variant), [])))
                     row += [figure(r.layer, absent=""), score, figure(r.conflict_score, ".1f"), str(r.unparsed)]
-        header, groups = ["layer", "all", "conflict", "unparsed"] * 2, [d for d in dimensions for _ in range(4)]
-        title, caption = f"{study}: accuracy of {model} (n = {own[0].size})", f"{ACCURACY} {stars_caption(own)}"
+        header = ["layer", "all", "conflict", "unparsed"] * 2
+        groups = [d for d in dimensions for _ in range(4)]
+        title = f"{study}: accuracy of {model} (n = {own[0].size})"
+        caption = f"{ACCURACY} {stars_caption(own)}"
         yield Grid(["method", *header], rows, title, caption, ["", *groups], name=f"{study}-{model}-accuracy")
 
 

@@ -22,7 +22,8 @@ Weigh = Callable[[Tensor, Tensor | None, float, float | None], Tensor]
 
 def adjusted(scores: Tensor, bias: Tensor | None, scale: float, softcap: float | None) -> Tensor:
     if softcap is not None:
-        scores, scale = torch.tanh(scores * (scale / softcap)), softcap
+        scores = torch.tanh(scores * (scale / softcap))
+        scale = softcap
     if bias is not None:
         return torch.add(bias, scores, alpha=scale)
     return scores if scale == 1 else scores * scale
@@ -76,7 +77,9 @@ def attend(
         return scaled_dot_product_attention(queries, keys, values, bias, scale=scale)
 
     def tile_of(rows: slice, tile: Tile) -> Tensor:
-        q, k, v = queries[rows, :, tile.queries], keys[rows, :, : tile.keys], values[rows, :, : tile.keys]
+        q = queries[rows, :, tile.queries]
+        k = keys[rows, :, : tile.keys]
+        v = values[rows, :, : tile.keys]
         scores = q.reshape(*k.shape[:2], -1, k.shape[3]) @ k.mT
         weights = weigh(scores.view(*q.shape[:3], -1), tile.bias, scale, softcap)
         return (weights.view_as(scores) @ v).view(q.shape)

@@ -1,7 +1,7 @@
 """The language stack's own modules, opened at attention so that branches can share keys and values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,13 +17,17 @@ class Block(nn.Module):
     def __init__(self, block: Any, layer: int, kind: str, norms: tuple[str | None, str, str | None]) -> None:
         super().__init__()
         attention = block.self_attn
-        self.layer, self.kind = layer, kind
+        self.layer = layer
+        self.kind = kind
         self.head_dim: int = attention.head_dim
         self.scale: float = attention.scaling
         self.softcap: float | None = getattr(attention, "attn_logit_softcapping", None)
-        self.query, self.key_value = attention.q_proj, _joined([attention.k_proj, attention.v_proj])
+        self.query = attention.q_proj
+        self.key_value = _joined([attention.k_proj, attention.v_proj])
         self.query_norm, self.key_norm = (getattr(attention, name, nn.Identity()) for name in ("q_norm", "k_norm"))
-        self.before_attention, self.out, self.mlp = block.input_layernorm, attention.o_proj, block.mlp
+        self.before_attention = block.input_layernorm
+        self.out = attention.o_proj
+        self.mlp = block.mlp
         self.after_attention, self.before_mlp, self.after_mlp = (
             getattr(block, n) if n else nn.Identity() for n in norms
         )
@@ -72,12 +76,12 @@ class Kernels:
     weigh: Weigh = weigh
 
     def fused(self, device: str) -> "Kernels":
-        steps = _compiled(self.open), _compiled(self.close)
+        compiled = replace(self, open=_compiled(self.open), close=_compiled(self.close))
         if device == "cpu":
-            return Kernels(*steps, _compiled(self.weigh, dynamic=True))
+            return replace(compiled, weigh=_compiled(self.weigh, dynamic=True))
         # On a GPU, attention takes nearly twice as long with a compiled softmax, and so does flex attention.
         adjust = _compiled(adjusted, dynamic=True)
-        return Kernels(*steps, lambda *arguments: adjust(*arguments).softmax(-1))
+        return replace(compiled, weigh=lambda *arguments: adjust(*arguments).softmax(-1))
 
 
 def _compiled(step: Callable[..., Any], dynamic: bool | None = None) -> Callable[..., Any]:
@@ -104,7 +108,9 @@ class Decoder:
         for layer, kind in enumerate(block_kinds(stack)):
             stack.layers[layer] = Block(stack.layers[layer], layer, kind, STACKS[stack.config.model_type].norms)
         self.blocks: list[Block] = list(stack.layers)
-        self.network, self.embed, self.norm = model.network, stack.get_input_embeddings(), stack.norm
+        self.network = model.network
+        self.embed = stack.get_input_embeddings()
+        self.norm = stack.norm
         self.cap = model.cap
         self.end_ids = frozenset(model.preprocessor.end_ids)
 

@@ -28,14 +28,18 @@ def draft_from(baseline: list[int]) -> list[int]:
 
 class Brancher:
     def __init__(self, decoder: Decoder, kernels: Kernels, budget: Budget) -> None:
-        self.decoder, self.kernels, self.budget = decoder, kernels, budget
+        self.decoder = decoder
+        self.kernels = kernels
+        self.budget = budget
         self.queue = DecodeQueue(decoder, kernels, budget.decoding)
         self.seconds = 0.0  # spent on batches
 
     def alone(self, trunk: Trunk, edit: ModelEdit | None, may_wait: bool = False) -> tuple[list[int], Tensor]:
         """Run one cell with the shapes of the trunk, so that in any dtype it differs from the baseline only by its
         edit. Return its reply, which the queue will finish if it may wait, and the logits of its first token."""
-        decoder, size, blind = self.decoder, len(trunk.layout), isinstance(edit, Knockout)
+        decoder = self.decoder
+        size = len(trunk.layout)
+        blind = isinstance(edit, Knockout)
         layout = trunk.layout.blinded() if blind else trunk.layout
         with adapted(edit, decoder.projection, decoder.network) if isinstance(edit, Adapter) else nullcontext():
             hidden, caches = branch(decoder, trunk, Span(layout, 0, size), Span(layout, size - 1, size), [edit], EAGER)
@@ -49,7 +53,8 @@ class Brancher:
 
     def _finish(self, trunk: Trunk, layout: Layout, own: list[KeysValues], reply: list[int]) -> None:
         """Decode one branch, whose layout and own keys and values apply in the last blocks."""
-        decoder, first = self.decoder, len(trunk.caches) - len(own)
+        decoder = self.decoder
+        first = len(trunk.caches) - len(own)
         caches = [*trunk.caches[:first], *own]
         while not decoder.ends(reply, layout.max_new_tokens):
             at = len(layout) + len(reply) - 1

@@ -16,7 +16,9 @@ from workers.fork.attention import Mask, attend
 
 PACKED_FOR_ROWS = 1024
 HEAP_BYTES = 1900 << 20  # under the size at which glibc would hand it back
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+# From glibc's malloc.h
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
 
 # oneDNN applies these while a product is still in cache: class name -> its operation and algorithm.
 ACTIVATIONS = {"SiLUActivation": ("swish", ""), "GELUTanh": ("gelu", "tanh")}
@@ -39,7 +41,8 @@ class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, PACKED_FOR_ROWS)
-        self.weight, self.bias = nn.Parameter(packed, requires_grad=False), linear.bias
+        self.weight = nn.Parameter(packed, requires_grad=False)
+        self.bias = linear.bias
         self.activation = ("none", "")
 
     def forward(self, x: Tensor) -> Tensor:
@@ -76,7 +79,8 @@ def _pack(module: nn.Module) -> None:
             setattr(module, name, PackedLinear(child))
     for name, feeder in ACTIVATED.items():
         activation = ACTIVATIONS.get(type(getattr(module, name, None)).__name__)
-        if activation and isinstance(linear := getattr(module, feeder, None), PackedLinear):
+        linear = getattr(module, feeder, None)
+        if activation and isinstance(linear, PackedLinear):
             linear.activation = activation
             setattr(module, name, nn.Identity())
 

@@ -43,7 +43,9 @@ class DecodeQueue:
     """Holds branches back until memory is full, since a step costs little more for many than for one."""
 
     def __init__(self, decoder: Decoder, kernels: Kernels, capacity: int) -> None:
-        self.decoder, self.kernels, self.capacity = decoder, kernels, capacity
+        self.decoder = decoder
+        self.kernels = kernels
+        self.capacity = capacity
         self.branches: list[Branch] = []
         self.nbytes = 0
 
@@ -62,7 +64,8 @@ class DecodeQueue:
         alike = defaultdict(list)
         for branch in self.branches:
             alike[((branch.width - 1) // NARROW).bit_length()].append(branch)
-        self.branches, self.nbytes = [], 0
+        self.branches = []
+        self.nbytes = 0
         while alike:
             _decode(self.decoder, _Batch(self.decoder, self.kernels, alike.popitem()[1]))
 
@@ -88,7 +91,9 @@ class _Batch:
     """
 
     def __init__(self, decoder: Decoder, kernels: Kernels, branches: Sequence[Branch]) -> None:
-        self.decoder, self.kernels, self.steps = decoder, kernels, 0
+        self.decoder = decoder
+        self.kernels = kernels
+        self.steps = 0
         self.branches = sorted(branches, key=lambda branch: -len(branch.own))
         self.trunks = list(dict.fromkeys(branch.trunk for branch in self.branches))
         self.numbers = {trunk: number for number, trunk in enumerate(self.trunks)}
@@ -181,7 +186,8 @@ class _Batch:
         """Each branch's angles and mask at this step."""
         rows = []
         for trunk in self.trunks:
-            frame, prompt = trunk.layout.frames[kind], len(trunk.layout)
+            frame = trunk.layout.frames[kind]
+            prompt = len(trunk.layout)
             at = min(prompt + self.steps, len(frame.cos) - 1)  # A sample with a lower limit has already ended.
             before = self.length - prompt
             visible = pad(frame.visible[at, : at + 1], (before, self.columns - before - at - 1))
@@ -190,8 +196,11 @@ class _Batch:
         return cos, sin, bias
 
     def _attend(self, index: int, block: Block, queries: Tensor, bias: Tensor) -> Tensor:
-        shared, own, generated = self.shared[index], self.own[index], self.generated[index]
-        forked, overridden = own.shape[1], slice(self.length - self.width, self.length)
+        shared = self.shared[index]
+        own = self.own[index]
+        generated = self.generated[index]
+        forked = own.shape[1]
+        overridden = slice(self.length - self.width, self.length)
         grouped = queries.view(len(queries), shared.shape[2], -1, block.head_dim)  # [branches, key heads, group, dim]
 
         recent = slice(self.length, self.length + generated.shape[3])

@@ -59,13 +59,15 @@ class _Recorder(nn.Module):
     """Stands in for a block, and keeps its arguments. It returns zeros, so the next gets only what the model adds."""
 
     def forward(self, hidden: Tensor, **arguments: Any) -> Tensor:
-        self.hidden, self.arguments = hidden, arguments
+        self.hidden = hidden
+        self.arguments = arguments
         return torch.zeros_like(hidden)
 
     def frame(self) -> Frame:
         cos, sin = self.arguments["position_embeddings"]
         sin = torch.cat([-sin[..., : sin.shape[-1] // 2], sin[..., sin.shape[-1] // 2 :]], dim=-1)
-        mask, size = self.arguments["attention_mask"], self.hidden.shape[1]
+        mask = self.arguments["attention_mask"]
+        size = self.hidden.shape[1]
         if mask is None:  # transformers leaves out a mask that is plainly causal.
             return Frame(cos[0], sin[0], torch.ones(size, size, dtype=torch.bool, device=cos.device).tril())
         return Frame(cos[0], sin[0], mask[0, 0] == 0 if mask.is_floating_point() else mask[0, 0])

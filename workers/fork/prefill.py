@@ -21,8 +21,10 @@ class Span:
     """Positions `start` to `stop` of a layout, ready to go through blocks."""
 
     def __init__(self, layout: Layout, start: int, stop: int) -> None:
-        self.start, self.stop = start, stop
-        frames, dtype = layout.frames.items(), layout.embeddings.dtype
+        self.start = start
+        self.stop = stop
+        frames = layout.frames.items()
+        dtype = layout.embeddings.dtype
         self.angles = {kind: (f.cos[None, None, start:stop], f.sin[None, None, start:stop]) for kind, f in frames}
         self.masks = {kind: Mask(f.visible[start:stop, :stop], dtype) for kind, f in frames}
         self.injections = {layer: injection[start:stop] for layer, injection in layout.injections.items()}
@@ -37,14 +39,16 @@ class Span:
         if block.layer in self.injections:
             hidden = hidden + self.injections[block.layer]
         if outputs:
-            skip, kernels = outputs.start - self.start, EAGER
+            skip = outputs.start - self.start
+            kernels = EAGER
             queries, new_keys, new_values = block.open(hidden, *self.angles[block.kind], skip)
             hidden = hidden[:, skip:]
         else:
             queries, new_keys, new_values = kernels.open(block, hidden, *self.angles[block.kind])
         mask = (outputs or self).masks[block.kind]
         old_keys, old_values = past or (new_keys[:1], new_values[:1])
-        keys, values = self._after(old_keys, new_keys, mask), self._after(old_values, new_values, mask)
+        keys = self._after(old_keys, new_keys, mask)
+        values = self._after(old_values, new_values, mask)
         attended = attend(queries, keys, values, mask, block.scale, block.softcap, kernels.weigh)
         return kernels.close(block, hidden, attended), (new_keys, new_values)
 
@@ -108,7 +112,8 @@ def extended(old: KeysValues, start: int, new: KeysValues) -> KeysValues:
 def _unsteered(
     decoder: Decoder, span: Span, hidden: Tensor, past: Trunk | None
 ) -> tuple[list[Tensor], list[KeysValues]]:
-    inputs, caches = [], []
+    inputs = []
+    caches = []
     for index, block in enumerate(decoder.blocks):
         inputs.append(hidden)
         hidden, cache = span.run(block, hidden, past.caches[index] if past else None, EAGER)
@@ -134,7 +139,8 @@ def branch(
     hidden = trunk.inputs[0][:0, span.start : span.stop]
     caches = []
     for index in range(firsts[0], last + 1):
-        if joining := [edit for edit, first in zip(edits, firsts, strict=True) if first == index]:
+        joining = [edit for edit, first in zip(edits, firsts, strict=True) if first == index]
+        if joining:
             state = trunk.inputs[index][:, span.start : span.stop]
             hidden = torch.cat([hidden, _steered(state, joining, index - 1, trunk.layout, span)])
         only = outputs if index == last else None
@@ -150,7 +156,8 @@ def _steered(hidden: Tensor, edits: Sequence[ModelEdit | None], layer: int, layo
     replaced = np.zeros((len(edits), 1, 1), bool)
     for row, edit in enumerate(edits):
         if isinstance(edit, Steer) and edit.layer == layer:
-            masks[row, : len(layout), 0], deltas[row] = layout.tokens.select(edit.target), edit.delta
+            masks[row, : len(layout), 0] = layout.tokens.select(edit.target)
+            deltas[row] = edit.delta
             replaced[row] = edit.replaces
     mask = torch.from_numpy(masks[:, span.start :]).to(hidden.device)
     kept = torch.where(torch.from_numpy(replaced).to(hidden.device), 0, hidden) if replaced.any() else hidden

@@ -49,7 +49,8 @@ class VllmEngine(Engine):
     """The model lives in a process of vLLM's own, which patches torch and ends with `close`."""
 
     def __init__(self, llm: Any, preprocessor: Preprocessor) -> None:
-        self.llm, self.preprocessor = llm, preprocessor
+        self.llm = llm
+        self.preprocessor = preprocessor
 
     def close(self) -> None:
         """Dropping the engine is not enough: errors that vLLM keeps from its imports refer to it."""
@@ -62,7 +63,8 @@ class VllmEngine(Engine):
         os.environ.update(ENVIRONMENT)
         from vllm import LLM
 
-        family, folder = setup.checkpoint.family, setup.checkpoint.fetch()
+        family = setup.checkpoint.family
+        folder = setup.checkpoint.fetch()
         seeing = {"mm_processor_kwargs": IMAGE_BACKEND | setup.processor, "limit_mm_per_prompt": {"image": MOST_IMAGES}}
         llm = LLM(
             str(folder),
@@ -121,7 +123,8 @@ class VllmEngine(Engine):
             if len(request.images) > MOST_IMAGES:
                 raise SampleError(f"the engine 'vllm' takes up to {MOST_IMAGES} images in a question")
             ours = prompter()(text, request.max_new_tokens)
-            if len(ours) + request.max_new_tokens > (limit := self.llm.model_config.max_model_len):
+            limit = self.llm.model_config.max_model_len
+            if len(ours) + request.max_new_tokens > limit:
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
             templated = self.preprocessor.template(len(request.images), text, request.chat)
             ids = self.preprocessor.tokenizer.encode(

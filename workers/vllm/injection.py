@@ -71,7 +71,8 @@ class Injection:
         return super().execute_model(scheduled, *args, **kwargs)  # type: ignore[misc]
 
     def _steering(self, forward: Callable[..., Stream], layer: int) -> Callable[..., Stream]:
-        row_layer, row_delta = self.row_layer, self.row_delta
+        row_layer = self.row_layer
+        row_delta = self.row_delta
 
         def steered(*args: Any, **kwargs: Any) -> Stream:
             hidden, residual = checked_stream(forward(*args, **kwargs))
@@ -93,5 +94,6 @@ class Injection:
                 offsets = np.flatnonzero(mask[position : position + count])  # none past the prompt
                 if len(offsets):
                     rows = torch.from_numpy(first_row + offsets).to(self.device)
-                    self.row_layer[rows], self.row_delta[rows] = layer, delta
+                    self.row_layer[rows] = layer
+                    self.row_delta[rows] = delta
             first_row += count

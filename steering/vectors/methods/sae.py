@@ -12,7 +12,9 @@ from steering.vectors.methods import Activations, Floats, unit
 from steering.vectors.recipe import Recipe
 from steering.vectors.saes import Sae, Site
 
-LEAST_ANCHOR_SHARE, MOST_CONTROL_SHARE = 0.2, 0.1  # for `judge: selectivity`
+# For `judge: selectivity`
+LEAST_ANCHOR_SHARE = 0.2
+MOST_CONTROL_SHARE = 0.1
 SELECTIVITY = 5  # how many times as often on anchors as on control tokens
 
 _load = lru_cache(maxsize=1)(Site.load)  # An SAE is large, and serves several concepts in a row.

@@ -15,9 +15,11 @@ def find(files: Iterable[str], folder: Path | None, width: str) -> dict[int, tup
 
 
 def load(files: Sequence[Path]) -> Sae:
-    arrays, settings = read_safetensors(files[0]), json.loads(files[1].read_text())
+    arrays = read_safetensors(files[0])
+    settings = json.loads(files[1].read_text())
     scale = settings["d_model"] ** 0.5 / settings["dataset_average_activation_norm"]["in"]
-    encoder, decoder = arrays["encoder.weight"].T * scale, arrays["decoder.weight"].T / scale
+    encoder = arrays["encoder.weight"].T * scale
+    decoder = arrays["decoder.weight"].T / scale
     return Sae(encoder, arrays["encoder.bias"], decoder, settings["jump_relu_threshold"] * scale)
 
 

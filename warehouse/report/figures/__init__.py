@@ -38,6 +38,9 @@ def draw(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequence[Row]
     def rows(view: str, order: str) -> list[Row]:
         return fetch(connection, f"FROM {view} job = ? ORDER BY {order}", job)
 
+    judged = rows("similarity WHERE", "position")
+    aligned = rows("alignments WHERE", "position, other_position")
+    fits = rows("fits WHERE", "position")
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         kinds = [
@@ -48,10 +51,10 @@ def draw(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequence[Row]
                 entries,
             ),
             matrices(entries),
-            similarity.accuracies(judged := rows("similarity WHERE", "position")),
-            similarity.procrustes(aligned := rows("alignments WHERE", "position, other_position")),
+            similarity.accuracies(judged),
+            similarity.procrustes(aligned),
             similarity.embeddings(rows("embeddings WHERE", "position, item")),
-            similarity.variances(fits := rows("fits WHERE", "position")),
+            similarity.variances(fits),
             similarity.shots(judged, fits, aligned),
             knockouts(rows("knockout WHERE", "ALL")),
             doses(rows("probabilities WHERE", "study, model, dataset, layer, word, alpha")),
@@ -70,7 +73,8 @@ def draw(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequence[Row]
 def _saved(figure: Figure) -> dict[str, bytes]:
     files = {}
     for kind, metadata in [("png", {}), ("pdf", {"CreationDate": None})]:
-        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=150, metadata=metadata)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=kind, dpi=150, metadata=metadata)
         figure.set_layout_engine("none")  # It is laid out now, and that takes as long as drawing.
         files[kind] = buffer.getvalue()
     return files

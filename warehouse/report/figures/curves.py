@@ -38,7 +38,8 @@ def knockouts(rows: Sequence[Row]) -> Drawn:
             line(ax, 0, "knocked out", [(row.layer, row.score) for row in curve])
             if curve[0].baseline is not None:
                 ax.axhline(curve[0].baseline, color="grey", linestyle="--", label="baseline")
-            if layers := [row.layer for row in curve if row.suggested]:
+            layers = [row.layer for row in curve if row.suggested]
+            if layers:
                 ax.axvspan(layers[0], layers[-1], color=OKABE_ITO[4], alpha=0.2, linewidth=0, label="suggested layers")
             ax.set(xlabel="image hidden after layer", ylabel="train score")
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -69,7 +70,8 @@ def doses(rows: Sequence[Row]) -> Drawn:
 
 def projections(rows: Sequence[Row]) -> Drawn:
     for (study, model), own in grouped(rows, "study", "model").items():
-        layer = (layers := [*grouped(own, "layer")])[len(layers) // 2]
+        layers = list(grouped(own, "layer"))
+        layer = layers[len(layers) // 2]
         concepts = grouped((row for row in own if row.layer == layer), "concept")
         figure, axes = panels([f"{concept}, layer {layer}" for concept in concepts], 4.2, 3.8, 2)
         for ax, points in zip(axes, concepts.values(), strict=True):

@@ -20,16 +20,21 @@ def _gain_panels(
     rows: Sequence[Row], down: str, across: str, cell: tuple[float, float]
 ) -> tuple[Figure, list[tuple[Any, Row, int, int]], float]:
     """A coloured matrix of gains for each target, on one scale about zero. Return each row's place, and that scale."""
-    targets, ys, xs = grouped(rows, "target"), [*grouped(rows, down)], [*grouped(rows, across)]
+    targets = grouped(rows, "target")
+    ys = [*grouped(rows, down)]
+    xs = [*grouped(rows, across)]
     if down == "layer":
-        ys, xs = sorted(ys), sorted(xs)
+        ys = sorted(ys)
+        xs = sorted(xs)
     size = max(2.2, cell[0] * len(xs) + 0.5), max(2.4, cell[1] * len(ys) + 1.3)
     figure, axes = panels([TOKENS.get(target, f"{target} tokens") for target in targets], *size, sharey=True)
-    limit, places = max([abs(row.gain) for row in rows if row.gain] or [1]), []
+    limit = max([abs(row.gain) for row in rows if row.gain] or [1])
+    places = []
     for ax, own in zip(axes, targets.values(), strict=True):
         gains = np.full((len(ys), len(xs)), np.nan)
         for row in own:
-            y, x = ys.index(getattr(row, down)), xs.index(getattr(row, across))
+            y = ys.index(getattr(row, down))
+            x = xs.index(getattr(row, across))
             gains[y, x] = np.nan if row.gain is None else row.gain
             places.append((ax, row, x, y))
         image = ax.imshow(gains, cmap=GAINS, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")

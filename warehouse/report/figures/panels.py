@@ -13,7 +13,8 @@ Drawn = Iterator[tuple[str, str, Figure]]  # name, caption, figure
 def panels(
     titles: Sequence[str], width: float, height: float, across: int = PANELS_ACROSS, **shared: Any
 ) -> tuple[Figure, list[Any]]:
-    columns, lines = min(len(titles), across), -(-len(titles) // across)
+    columns = min(len(titles), across)
+    lines = -(-len(titles) // across)
     figure = Figure((width * columns + 0.9, height * lines), layout="constrained")
     axes = list(figure.subplots(lines, columns, squeeze=False, **shared).flat)
     for spare in axes[len(titles) :]:

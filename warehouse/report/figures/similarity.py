@@ -11,7 +11,8 @@ from warehouse.report.rows import Row, grouped
 
 def accuracies(rows: Sequence[Row]) -> Drawn:
     for (study, model), own in grouped(rows, "study", "model").items():
-        dimensions, variants = grouped(own, "concept"), [*grouped(own, "variant")]
+        dimensions = grouped(own, "concept")
+        variants = [*grouped(own, "variant")]
         figure, axes = panels([*dimensions], 3.8, 1.3 + 0.3 * len(variants), sharey=True)
         for ax, some in zip(axes, dimensions.values(), strict=True):
             places = np.array([variants.index(row.variant) for row in some])
@@ -28,7 +29,8 @@ def accuracies(rows: Sequence[Row]) -> Drawn:
 
 def procrustes(rows: Sequence[Row]) -> Drawn:
     for study, own in grouped((row for row in rows if row.is_main), "study").items():
-        down, across = grouped(own, "condition"), [*grouped(own, "other")]
+        down = grouped(own, "condition")
+        across = [*grouped(own, "other")]
         figure, [ax] = panels([""], 2.4 + 0.33 * len(across), 2.2 + 0.3 * len(down))
         image = ax.imshow(
             [[r.r2 for r in some] for some in down.values()], cmap="cividis", vmin=0, vmax=1, aspect="auto"
@@ -45,7 +47,8 @@ def procrustes(rows: Sequence[Row]) -> Drawn:
 
 def embeddings(rows: Sequence[Row]) -> Drawn:
     for (study, model), own in grouped((row for row in rows if row.is_main), "study", "model").items():
-        conditions, largest = grouped(own, "condition"), max(row.size_of_item for row in own)
+        conditions = grouped(own, "condition")
+        largest = max(row.size_of_item for row in own)
         figure, axes = panels([name.removeprefix(f"{model} ") for name in conditions], 4, 3.8, 3)
         for ax, points in zip(axes, conditions.values(), strict=True):
             for index, (kind, some) in enumerate(grouped(points, "kind").items()):
@@ -64,7 +67,9 @@ def embeddings(rows: Sequence[Row]) -> Drawn:
 
 def variances(fits: Sequence[Row]) -> Drawn:
     for (study, model), own in grouped((f for f in fits if f.variance and f.is_main), "study", "model").items():
-        dimensions, methods, handles = grouped(own, "concept"), [*grouped(own, "method")], {}
+        dimensions = grouped(own, "concept")
+        methods = [*grouped(own, "method")]
+        handles = {}
         figure, axes = panels([name or "no dimension" for name in dimensions], 3, 2.8, sharey=True)
         for ax, some in zip(axes, dimensions.values(), strict=True):
             for fit in some:
@@ -81,7 +86,8 @@ def shots(rows: Sequence[Row], fits: Sequence[Row], alignments: Sequence[Row]) -
     for (study, model), own in grouped(
         (r for r in rows if r.method in ("zero_shot", "in_context")), "study", "model"
     ).items():
-        if len(counts := sorted({row.shots or 0 for row in own})) < 2:
+        counts = sorted({row.shots or 0 for row in own})
+        if len(counts) < 2:
             continue
         spaces = [space for space in ("true", "human") if any(row.other == f"{space} size" for row in alignments)]
         figure, axes = panels(["percent right", *(f"r\u00b2 with the {space} space" for space in spaces)], 3.2, 2.8)
