@@ -22,6 +22,7 @@ from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Reading, Stage
 from warehouse.writer import Writer, now
 
+MOST_VISIT_COST = 25  # cells. An estimate far too high would distort every measured pace.
 TEST_REPLIES = """
     SELECT input, reply FROM stored.replies JOIN stored.test_runtimes USING (input, runtime)
     WHERE (manifest, study, model, dataset, split, cell) = ($manifest, $study, $model, $dataset, $split, $cell)
@@ -67,10 +68,8 @@ class Coordinator:
         with self.writer.read() as connection:
             sweep = StoredStage(runnable, connection, self.writer).sweep()
         pair_seconds, visit_seconds = cost.pair_and_visit(runnable)
-        guess = 1 / pair_seconds
-        queue = SweepQueue(
-            needs=needs, priority=priority, sweep=sweep, guess=guess, visit_cost=round(visit_seconds * guess)
-        )
+        visit_cost = min(round(visit_seconds / pair_seconds), MOST_VISIT_COST)
+        queue = SweepQueue(needs=needs, priority=priority, sweep=sweep, guess=1 / pair_seconds, visit_cost=visit_cost)
         self.scheduler.add(queue)
         yield lambda: queue.is_over
         if queue.failure:
