@@ -15,7 +15,7 @@ from warehouse import migration
 from warehouse.database import FORMAT, TABLES
 from warehouse.writer import writing
 
-ARCHIVE = Path(__file__).parents[1] / "released/format-2.tar.xz"
+ARCHIVE = Path(__file__).parents[2] / "released/format-2.tar.xz"
 
 
 class Released(Project):

@@ -15,7 +15,7 @@ from orchestrator.cli.json_schema import job_schema
 from tests.project import WHOLE
 from workers.fork import blocks
 
-JOBS = sorted((Path(__file__).parents[2] / "jobs").glob("*.yaml"))
+JOBS = sorted((Path(__file__).parents[3] / "jobs").glob("*.yaml"))
 
 
 def call(*words):

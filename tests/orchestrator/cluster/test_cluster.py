@@ -12,7 +12,7 @@ import pytest
 
 from tests.project import ANSWERS, COMMAND, HUB_TOKEN, ON_LOOPBACK, WHOLE, needs_namespaces, survivors, wait_until
 
-SCRIPT = Path(__file__).parents[2] / "jobs/sweep.sbatch"
+SCRIPT = Path(__file__).parents[3] / "jobs/sweep.sbatch"
 
 
 @pytest.fixture

@@ -181,7 +181,7 @@ def test_the_report_has_the_papers_tables_and_figures(paper):
 
 
 def test_the_manuals_queries_all_find_something(paper):
-    manual = (Path(__file__).parents[2] / "docs/sql.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/sql.md").read_text()
     queries = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
     assert len(queries) >= 10
     assert [query for query in queries if not paper.sql(query)] == []
