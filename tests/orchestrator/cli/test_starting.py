@@ -129,7 +129,7 @@ def test_pickled_or_broken_weights_are_refused(checkpoint, tmp_path):
     (folder / "model.safetensors").write_bytes(b"cut short")
     assert "are incomplete or damaged" in call("check", folder).stderr
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    assert "holds no .safetensors weights" in call("check", folder).stderr
+    assert "holds no model.safetensors" in call("check", folder).stderr
 
 
 def test_qwen_as_its_makers_save_it_with_a_flat_config_and_a_video_processor(checkpoint, tmp_path):

@@ -81,6 +81,7 @@ def test_the_reference_engine_on_two_workers_gives_the_same_answers(first, finis
     assert finished.count("all_answers") == 2 * WHOLE
 
 
+@pytest.mark.slow
 def test_exact_search_chooses_the_same_cells_from_fewer_answers(finished, submit):
     # A random model is nearly always wrong, and then no cell falls behind early. So call one cell's replies right.
     project = finished
@@ -219,6 +220,7 @@ def test_a_private_ray_stays_on_loopback_and_leaves_nothing_behind(first, projec
     assert not [p for p in psutil.process_iter(["cmdline"]) if folder in " ".join(p.info["cmdline"] or [])]
 
 
+@pytest.mark.slow
 def test_the_report_warns_of_a_test_image_that_is_in_train_too(finished, submit):
     finished.edit("questions.jsonl", '"11.png"', '"0.png"')
     assert re.search(r"Test images that also appear in train.*mine +1 ", submit(finished).stdout, re.DOTALL)
