@@ -57,7 +57,7 @@ def tune(network: Any) -> None:
         AttentionInterface.register("tiled", _vision_attention)
         AttentionMaskInterface.register("tiled", sdpa_mask)
         network.set_attn_implementation({"vision_config": "tiled"})
-    if _can_pack(network.dtype):
+    if can_pack(network.dtype):
         for module in list(network.modules()):
             _pack(module)
 
@@ -85,7 +85,7 @@ def _pack(module: nn.Module) -> None:
             setattr(module, name, nn.Identity())
 
 
-def _can_pack(dtype: torch.dtype) -> bool:
+def can_pack(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available() or platform.machine() != "x86_64":
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

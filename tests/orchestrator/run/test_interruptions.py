@@ -83,6 +83,11 @@ def test_bfloat16_test_replies_and_vectors_do_not_depend_on_the_number_of_worker
         project.warehouse = project.folder / str(workers)
         submit(project, "--workers", workers)
         [vector] = (project.warehouse / "vectors").iterdir()
-        runs.append((vector.read_bytes(), project.sql("FROM stored.replies ORDER BY cell")))
+        runs.append(
+            (
+                vector.read_bytes(),
+                project.sql("SELECT cell, reply, margin, probabilities FROM stored.replies ORDER BY cell"),
+            )
+        )
     assert runs[0] == runs[1]
     assert len({str(probabilities) for *_, probabilities in runs[0][1]}) == 3
