@@ -106,8 +106,9 @@ def query(root, sql):
         return connection.sql(sql).fetchall()
 
 
-def check_a_disturbed_sweep(program, folder):
-    job = write_job(folder / "sweep.yaml", models("bfloat16"), STUDIES, samples=8)
+def check_a_disturbed_sweep(program, folder, shrunk):
+    studies = STUDIES | {"grid": STEERING | FEW_CELLS} if shrunk else STUDIES
+    job = write_job(folder / "sweep.yaml", models("bfloat16"), studies, samples=8)
     root = folder / "sweep"
     start = time.monotonic()
     submit(program, job, root, kill=True)
@@ -149,7 +150,7 @@ def main():
         for model in SHAPES:
             save_model(model, folder, shrunk)
         torch.cuda.empty_cache()
-        check_a_disturbed_sweep(program, folder)
+        check_a_disturbed_sweep(program, folder, shrunk)
         check_against_the_reference(program, folder)
 
 

@@ -49,9 +49,8 @@ def test_alpha_zero_equals_the_baseline(dtype):
 
 def test_the_quickstart_runs_by_name(tmp_path, ray_address):
     project = Project(tmp_path, VLM, LM)
-    assert (
-        "main: smolvlm on where" in project.run("submit", "quickstart", "--address", ray_address, cwd=tmp_path).stdout
-    )
+    done = project.run("submit", "quickstart", "--limit", 12, "--address", ray_address, cwd=tmp_path)
+    assert "main: smolvlm on where" in done.stdout
     assert project.sql("SELECT count(p_value), min(baseline) > 50 FROM results") == [(3, True)]
     seen = "SELECT lower(rtrim(reply, '.')), probability > 0.5 FROM probabilities WHERE word = 'red' AND "
     assert project.sql(seen + "method = 'baseline'") == [("yellow", False)]
