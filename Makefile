@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SLOW ?= slow
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 # These variables pin the build tools too, which pip installs in an environment apart.
@@ -13,7 +14,7 @@ test: .venv/tools
 	$(BIN)/pytest -m "not slow and not vllm"
 
 test-slow: .venv/tools
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m "$(SLOW)"
 
 # That environment has an older transformers, so fork is checked there as well.
 test-vllm: .venv-vllm/installed

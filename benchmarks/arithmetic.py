@@ -18,12 +18,12 @@ def clock(device: str) -> float:
 
 
 @torch.inference_mode()
-def matmul_rate(device: str) -> float:
-    """Return bfloat16 FLOP/s on one large product, repeated for a second."""
+def matmul_rate(device: str, dtype: torch.dtype = torch.bfloat16) -> float:
+    """Return FLOP/s on one large product, repeated for a second."""
     rows, inner, columns = (8192, 8192, 8192) if device == "cuda" else (1024, 576, 1536)
-    linear = torch.nn.Linear(inner, columns, bias=False, device=device, dtype=torch.bfloat16)
-    layer = PackedLinear(linear) if device == "cpu" and can_pack(torch.bfloat16) else linear
-    x = torch.randn(rows, inner, device=device, dtype=torch.bfloat16)
+    linear = torch.nn.Linear(inner, columns, bias=False, device=device, dtype=dtype)
+    layer = PackedLinear(linear) if device == "cpu" and can_pack(dtype) else linear
+    x = torch.randn(rows, inner, device=device, dtype=dtype)
     layer(x)
     start = clock(device)
     count = 0

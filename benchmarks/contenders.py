@@ -13,9 +13,11 @@ from multiprocessing import get_context
 from typing import Any
 from unittest.mock import patch
 
+import torch
+
 from benchmarks.arithmetic import matmul_rate
 from benchmarks.hooks import BatchedHooks
-from benchmarks.workloads import setup
+from benchmarks.workloads import DTYPE, setup
 from steering.models.model import Model
 from workers.engine import Engine, Request
 from workers.fork.engine import ForkEngine
@@ -146,4 +148,4 @@ class Team(ExitStack):
         return Lap(rate, [of_request for _, replies in laps for of_request in replies])
 
     def matmul_rate(self) -> float:
-        return float(sum(self._each(matmul_rate, ["cpu"] * len(self.pools))))
+        return float(sum(self._each(partial(matmul_rate, dtype=getattr(torch, DTYPE)), ["cpu"] * len(self.pools))))

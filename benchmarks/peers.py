@@ -10,7 +10,7 @@ from statistics import fmean, harmonic_mean
 from benchmarks import contenders
 from benchmarks.arithmetic import needed_flop
 from benchmarks.contenders import CORES, Team
-from benchmarks.workloads import WORKLOADS, Workload, setup
+from benchmarks.workloads import DTYPE, WORKLOADS, Workload, setup
 from steering.datasets import Settings, file
 from steering.models.preprocessor import Preprocessor
 from workers.engine import Request
@@ -80,7 +80,7 @@ def main() -> None:
             Workload(arguments.questions.name, 1, prompt="{}", items=file.read(Settings(arguments.questions)))
         )
 
-    print(f"Seconds for each (cell, sample), in bfloat16 on {len(CORES)} cores")
+    print(f"Seconds for each (cell, sample), in {DTYPE} on {len(CORES)} cores")
     for model, group in groupby(sorted(workloads, key=lambda work: work.model), lambda work: work.model):
         works = list(group)
         with Team(contenders.fork, model) as ours:

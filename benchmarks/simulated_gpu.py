@@ -1,21 +1,24 @@
-"""A stand-in for an H100 worker, which makes up its replies and says how long each call would have taken."""
+"""A stand-in for an H100 worker. It replies as a recorded board does, and says how long each call would take."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from orchestrator.job.dataset import STAND_IN_ANSWER
+from benchmarks.recording import BOARDS, Recording
+from orchestrator.job.dataset import STAND_IN_ANSWERS
+from steering.catalogue.models import MODELS
 from steering.identity import key
 from steering.models.checkpoint import Checkpoint
 from steering.vectors.methods.projection import Projection
 from steering.vectors.methods.sae import Candidate, SaeRecipe
 from steering.vectors.recipe import Recipe
-from workers.edits import Adapter, Edit, Knockout, Rewrite, Steer
+from workers.edits import Adapter, Edit, Knockout, Steer
 from workers.engine import Reply, Request, Setup
 from workers.fork.memory import Budget, SampleCache
 from workers.lora import CONFIG, WEIGHTS, LoraRecipe, TrainingSample
@@ -25,13 +28,10 @@ MEMORY = 80_000_000_000
 START_SECONDS = 15  # for each load, besides reading the weights
 DISK_RATE = 1e9  # bytes a second
 MEAN_LAYER = 12.5  # of the grid on which the rates were measured
-ALONE_SECONDS = 0.05  # to decode a test reply, which is never batched
+FIXED_SECONDS = 0.01  # to decode a test reply, in batches that are seldom full
 TRAINING_PASSES = 4
 VECTOR_SECONDS = 2
-BASELINE_ACCURACY = 0.75
-MOST_DISTURBED = 0.5  # the share of the samples on which the worst cell only guesses
-RIGHT = Reply(STAND_IN_ANSWER)
-WRONG = Reply("wrong")
+BOARD = Recording.load(BOARDS / "presence-both.npz")  # Its answers are those of the stand-in samples.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class SimulatedGpu:
         visiting = sum(self._visit(setup.checkpoint, request) for request in requests)
         branching = sum(_branch_seconds(setup.checkpoint, request) for request in requests)
         self.seconds["answering"] += visiting + branching
-        return Result(tabulate([_replies(request) for request in requests]), visiting + branching)
+        return Result(tabulate([_replies(setup.checkpoint, request) for request in requests]), visiting + branching)
 
     def train(self, recipe: LoraRecipe, samples: Sequence[TrainingSample]) -> dict[str, bytes]:
         model = recipe.setup.checkpoint
@@ -119,8 +119,8 @@ def _branch_seconds(model: Checkpoint, request: Request) -> float:
             blocks += model.depth - edit.layer - 1
         elif edit:
             blocks += model.depth
-    alone = len(request.edits) if request.fixed else 0
-    return blocks / model.depth * _pass_seconds(model) + alone * ALONE_SECONDS
+    fixed = len(request.edits) if request.fixed else 0
+    return blocks / model.depth * _pass_seconds(model) + fixed * FIXED_SECONDS
 
 
 def _product(recipe: Recipe) -> Any:
@@ -131,30 +131,33 @@ def _product(recipe: Recipe) -> Any:
     return [] if isinstance(recipe, Projection) else directions
 
 
-def _replies(request: Request) -> list[Reply]:
-    """Each cell guesses on its own share of the samples, and answers as the baseline does on the rest."""
-    seeds = np.array([_seed(edit) for edit in request.edits], np.uint64)
-    sample = np.array([request.key], np.uint64)
-    disturbed = MOST_DISTURBED * _uniform(seeds)
-    draws = _uniform(seeds ^ sample)
-    is_right = np.where(draws < disturbed, draws < disturbed / 2, _uniform(sample) < BASELINE_ACCURACY)
-    return [RIGHT if right else WRONG for right in is_right.tolist()]
+def _replies(model: Checkpoint, request: Request) -> list[Reply]:
+    """The baseline answers as on a recorded sample with the same gold answer, and each cell as a recorded cell."""
+    number = re.search(r"\d+", request.text)  # A stand-in sample's question holds its number.
+    gold = int(number[0]) % 2 if number else 0
+    columns = np.flatnonzero(BOARD.golds == gold)
+    column = int(columns[request.key % len(columns)])
+    return [_recorded(_row(model.name, edit), column) for edit in request.edits]
 
 
 @lru_cache(maxsize=1 << 16)
-def _seed(edit: Edit | None) -> int:
-    match edit:
-        case Steer():
-            return key(float(edit.direction[0]), edit.layer, edit.alpha, edit.target)
-        case Adapter():
-            return key([float(down.sum()) for down, _ in edit.weights.values()])
-        case Rewrite() | Knockout():
-            return key(repr(edit))
-    return 0
+def _row(model: str, edit: Edit | None) -> int:
+    """A steered cell has the place in the recorded grid that it has in its own. Other cells have any."""
+    if edit is None:
+        return 0
+    layers = np.unique(BOARD.layers[1:])
+    entry: Any = next(entry for entry in MODELS.values() if entry["path"] == model)
+    if isinstance(edit, Steer):
+        rank = next((alphas.index(edit.alpha) for alphas in entry["alphas"].values() if edit.alpha in alphas), 0)
+        first_layer = int(entry["layers"].partition("..")[0])
+        return 1 + rank * len(layers) + (edit.layer - first_layer) % len(layers)
+    identity = [float(down.sum()) for down, _ in edit.weights.values()] if isinstance(edit, Adapter) else repr(edit)
+    return 1 + key(identity) % (len(BOARD.layers) - 1)
 
 
-def _uniform(seeds: Any) -> Any:
-    """Hash each seed to a number from 0 to 1. A seed of 0 gives 0."""
-    for _ in range(2):
-        seeds = (seeds ^ (seeds >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    return seeds / 2.0**64
+@cache
+def _recorded(row: int, column: int) -> Reply:
+    logprobs = BOARD.logprobs[row, column]
+    text = STAND_IN_ANSWERS[BOARD.golds[column]] if BOARD.scores[row, column] else "wrong"
+    has_answer = not np.isnan(logprobs).any()
+    return Reply(text, logprobs=dict(zip(STAND_IN_ANSWERS, logprobs.tolist(), strict=True)) if has_answer else None)

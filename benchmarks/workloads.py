@@ -1,10 +1,13 @@
 """What is timed: the paper's grid of cells, and streams of samples that no contender has seen."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from pathlib import Path
+
+import torch
 
 from steering.concepts import BUILT_IN, read_concept
 from steering.datasets import Item, Settings, scenes
@@ -15,6 +18,7 @@ from steering.vectors.methods import Floats
 from steering.vectors.recipe import Backbone, Recipe
 from workers.edits import Steer
 from workers.engine import Request, Setup
+from workers.fork.cpu import can_pack
 
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM-500M-Instruct"
@@ -24,12 +28,13 @@ ALPHAS = (0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 TARGETS = ("text", "image", "both")
 BRIEF = "Answer in one word. {}"
 ONE_TILE = {"do_image_splitting": False}
+DTYPE = os.environ.get("BENCH_DTYPE", "bfloat16" if can_pack(torch.bfloat16) else "float32")
 
 
 @cache
-def directions(backbone: str) -> Floats:
+def directions(backbone: str, concept: str = "spatial_relationship") -> Floats:
     checkpoint = pin(backbone, Path())
-    recipe = Recipe(Backbone(checkpoint, "float32"), read_concept(BUILT_IN["spatial_relationship"]), "mean_shift", 0)
+    recipe = Recipe(Backbone(checkpoint, "float32"), read_concept(BUILT_IN[concept]), "mean_shift", 0)
     vector: Floats = Extractor.load(recipe.backbone, "cpu").derive(recipe)
     return vector
 
@@ -38,7 +43,7 @@ def grid(vectors: Floats, layers: Sequence[int] = LAYERS, targets: Sequence[str]
     return [Steer(vectors[layer], layer, alpha, target) for layer, alpha, target in product(layers, ALPHAS, targets)]
 
 
-def setup(engine: str, model: str = SMALL, dtype: str = "bfloat16") -> Setup:
+def setup(engine: str, model: str = SMALL, dtype: str = DTYPE) -> Setup:
     return Setup(pin(model, Path()), engine, dtype, "cpu", ONE_TILE)
 
 

@@ -17,9 +17,10 @@ from tests.project import ANSWERS, COMMAND, Project, survivors
 QUIET = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
 
 
-def soak(folder, kills, seed):
+def soak(folder, kills, seed, search="full"):
     project = Project(folder, tiny.save("idefics3", folder / "model"), tiny.save("llama", folder / "backbone"))
     project.edit("job.yaml", "[1.0, 8.0]", str([n / 4 for n in range(1, 8 * kills)]))
+    project.edit("job.yaml", "search: full", f"search: {search}")
     words = "submit", project.job, "--engine", "reference"
     began = time.monotonic()
     project.run(*words)

@@ -26,15 +26,18 @@ def test_batched_hooks_give_the_reference_s_replies(checkpoint, family):
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_the_gpu_benchmark_runs_on_shrunken_models():
     assert run("benchmarks.gpu", "--shrunk").count("13 of 13 replies equal") == 2
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_the_gpu_test_passes_on_shrunken_models_and_a_made_up_gpu():
     assert "replies equal the reference's" in run("tests.on_gpu", "--shrunk")
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_the_simulation_takes_the_whole_paper_through_the_scheduler():
     assert run("benchmarks.scheduling", "--gpus", "8", "--limit", "2").startswith("8 GPU(s) | all in")

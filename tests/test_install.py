@@ -12,6 +12,7 @@ PINNED = ROOT / "constraints.txt"
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_the_quickstart_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "RAY_"))}
 

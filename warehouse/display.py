@@ -75,3 +75,9 @@ def escape(text: str) -> str:
 def figure(value: float | None, style: str = "", absent: str = "-") -> str:
     text = absent if value is None else format(value, style)
     return text.replace("-", "+") if text == "-0.0" else text
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -2,7 +2,7 @@
 
 import duckdb
 
-from warehouse.display import Grid
+from warehouse.display import Grid, duration
 
 RUNS_SHOWN = FAILURES_SHOWN = 20
 
@@ -19,6 +19,18 @@ def runs(connection: duckdb.DuckDBPyConnection, being_written: bool) -> Grid:
         times = f"{started:%Y-%m-%d %H:%M}", str(took).partition(".")[0]
         rows.append([job, state, *times, *(f"{count:,}" for count in counts), f"{rate:,.1f}" if rate else "-"])
     return Grid(("job", "state", "started (UTC)", "took", "answered", "failed", "left", "per s"), rows[::-1], "Runs")
+
+
+def current_run(connection: duckdb.DuckDBPyConnection) -> str | None:
+    """Say where the run that is writing to the warehouse has got to."""
+    query = "SELECT job, state, stage, seconds_left FROM runs ORDER BY started_at DESC"
+    latest = connection.execute(query).fetchone()
+    if not latest or latest[1] != "running":
+        return None
+    job, _, stage, seconds_left = latest
+    doing = f"is at {stage}" if stage else "is loading models, or making vectors or adapters"
+    time_left = f" The whole job has about {duration(seconds_left)} left." if seconds_left else ""
+    return f"{job} {doing}.{time_left}"
 
 
 def failures(connection: duckdb.DuckDBPyConnection, job: str | None = None) -> Grid:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from steering.datasets.samples import Sample
 from steering.identity import key
+from steering.metrics.answers import Answer
 from steering.models.checkpoint import Checkpoint
 from steering.models.families import STACKS
 from steering.registry import Registry
@@ -24,8 +25,10 @@ ENGINES = Registry(
         "vllm": "workers.vllm.engine:VllmEngine",
     },
 )
-# Raise an engine's version whenever a change could alter a reply, in any dtype.
+# Raise an engine's version if a change alters what a reply should be. All its stored answers then run again.
 VERSIONS = {"fork": 3, "reference": 1, "vllm": 1}
+# Raise this if a change only alters its rounding. Stored answers stay, but no new test reply is paired with them.
+ROUNDINGS = {"fork": 2, "reference": 1, "vllm": 1}
 # When `fork` compiles, counted in time spent on branches, so that a short job never waits for it. On a CPU it takes
 # about 20 s and saves about 7%.
 COMPILE_AFTER_SECONDS = {"cpu": 240.0, "cuda": 60.0}
@@ -81,6 +84,7 @@ class Request:
     fixed: bool = False
     chat: bool = True  # Otherwise the model continues the bare text.
     watched: tuple[str, ...] = ()  # words whose probabilities are wanted
+    answers: tuple[Answer, ...] = ()  # the question's fixed answers, whose log-probabilities are wanted
 
     @classmethod
     def for_sample(cls, sample: Sample, edits: Sequence[Edit | None]) -> "Request":
@@ -93,14 +97,15 @@ class Request:
             fixed=sample.fixed,
             chat=sample.chat,
             watched=sample.watched,
+            answers=sample.answer_set.answers,
         )
 
     def text_for(self, edit: Edit | None) -> str:
         return edit.text if isinstance(edit, Rewrite) else self.text
 
-    def runs_alone(self, edit: Edit | None) -> bool:
+    def must_reproduce(self, edit: Edit | None) -> bool:
         """Below float32 a batch's shape can change a reply. Cells that must reproduce, or must equal the baseline,
-        therefore run by themselves and always in the same way."""
+        therefore always run in the same shapes."""
         changes_nothing = edit is None or (isinstance(edit, Steer) and edit.alpha == 0)
         return self.fixed or bool(self.watched) or changes_nothing
 
@@ -108,7 +113,7 @@ class Request:
 class Reply(NamedTuple):
     text: str | None = None
     error: str | None = None  # why there is no text
-    margin: float | None = None  # for the baseline: how far its first token led the runner-up, in logits
+    logprobs: dict[str, float] | None = None  # of the fixed answers, at the first token that begins one
     probabilities: list[float] | None = None  # of the watched words
 
 

@@ -10,7 +10,8 @@ from steering.errors import SampleError
 from steering.models.model import Model, states_in
 from steering.vectors.methods import Floats
 from workers.edits import Borrow, Edit
-from workers.engine import NOT_FINITE, Engine, Reply, Request, Setup
+from workers.engine import Engine, Reply, Request, Setup
+from workers.generation import NO_TOKEN, Generation
 from workers.hooks import edited
 
 
@@ -57,11 +58,8 @@ class ReferenceEngine(Engine):
                 )
         except SampleError as error:
             return Reply(error=str(error))
+        generation = Generation(model.preprocessor, request)
         logits = torch.cat(output.logits)
-        if not logits.amax(-1).isfinite().all():
-            return Reply(error=NOT_FINITE)
-        best, second = logits[0].topk(2).values.tolist()
-        text = model.preprocessor.text(output.sequences[0, len(prompt) :].tolist())
-        return Reply(
-            text, None, None if edit else best - second, model.preprocessor.probabilities(logits[0], request.watched)
-        )
+        for token, of_token in zip(output.sequences[0, len(prompt) :].tolist(), logits, strict=True):
+            generation.append(token if of_token.amax().isfinite() else NO_TOKEN, of_token)
+        return generation.reply()

@@ -15,7 +15,7 @@ import pyarrow as pa
 from steering.models.checkpoint import Checkpoint
 from steering.vectors.recipe import Recipe
 from workers import hardware
-from workers.engine import ENGINES, Reply, Request, Setup
+from workers.engine import ENGINES, ROUNDINGS, Reply, Request, Setup
 from workers.gpus import NVML_ORDER, visible_gpus
 from workers.lora import LoraRecipe, TrainingSample
 
@@ -24,7 +24,12 @@ OTHER_LIBRARIES = ["steering-orchestrator", "tokenizers", "pillow", "peft", "sci
 PARAMETERS_PER_THREAD = 500_000_000
 UNLIMITED = 1 << 60  # bytes
 REPLIES = pa.schema(
-    {"reply": pa.string(), "error": pa.string(), "margin": pa.float32(), "probabilities": pa.list_(pa.float32())}
+    {
+        "reply": pa.string(),
+        "error": pa.string(),
+        "logprobs": pa.map_(pa.string(), pa.float32()),
+        "probabilities": pa.list_(pa.float32()),
+    }
 )
 
 
@@ -40,7 +45,7 @@ class Description:
         """Name what a test cell and its baseline must have in common."""
         used = [name for name in ROUNDING_LIBRARIES if engine == "vllm" or not name.startswith("vllm")]
         libraries = [f"{name} {self.versions[name]}" for name in used if name in self.versions]
-        return ", ".join([self.device, *libraries])
+        return ", ".join([self.device, *libraries, f"rounding {ROUNDINGS[engine]}"])
 
 
 @dataclass(frozen=True)
@@ -127,6 +132,8 @@ class Worker:
         """Follow recipes that share a backbone."""
         from steering.vectors.extraction import Extractor
 
+        if not recipes[0].reads_backbone:
+            return [recipe.derive(()) for recipe in recipes]
         backbone = recipes[0].backbone
         with _repeatable(backbone.checkpoint):
             extractor: Extractor = self._hold(backbone, lambda: Extractor.load(backbone, device))

@@ -25,7 +25,11 @@ class Format(StrEnum):
 def show_status(root: Root = RESULTS) -> None:
     """Show the progress, throughput and failures of running and past jobs."""
     with explained(), warehouse.open(root) as connection:
-        show(status.runs(connection, Folder(root).is_being_written))
+        is_being_written = Folder(root).is_being_written
+        show(status.runs(connection, is_being_written))
+        current = status.current_run(connection) if is_being_written else None
+        if current:
+            show(current)
         for grid in (status.failures(connection), status.omissions(connection)):
             if grid.rows:
                 show(grid)

@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 
 TOTALS = {"answers": "Answers stored", "failures": "Pairs that failed", "retries": "Pairs that were lost and run again"}
-LEVELS = {"rate": "Answers a second, lately", "remaining": "Pairs left, at most", "workers": "Workers that are ready"}
+LEVELS = {
+    "rate": "Answers a second, lately",
+    "remaining": "Pairs that are expected yet",
+    "workers": "Workers that are ready",
+}
 
 
 class Counters:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 HELD_OUT_ONE_IN = 5
 TYPICAL_QUESTION = "?" * 120
-STAND_IN_ANSWER = "right"
+STAND_IN_ANSWERS = ("yes", "no")  # in turn
 # The keys that only some sources take
 OWN_KEYS = {"file": {"file", "columns", "seed"}, "hub": {"repo", "revision", "files", "columns", "size", "seed"}}
 BENCHMARK_KEYS = {"repo", "revision"}
@@ -132,12 +132,12 @@ def _first(limit: int | None, items: list[Item]) -> list[Item]:
 
 
 def _stand_ins(spec: DatasetSpec, unfetched: NotFetched) -> list[Sample]:
-    rubric = Rubric("exact", (STAND_IN_ANSWER,))
     samples = []
     for split, size in unfetched.sizes.items():
         for number in range(size):
             pictures = (Picture(f"{spec.source} {split} {number}", b""),) if unfetched.has_images else ()
             question = f"{number} {TYPICAL_QUESTION}"
+            rubric = Rubric("exact", (STAND_IN_ANSWERS[number % 2],))
             samples.append(
                 Sample(str(number), split, pictures, spec.instruction, question, spec.max_new_tokens, rubric)
             )

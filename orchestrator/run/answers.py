@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from orchestrator.run.sweep import Answers, Cells, PairedSweep, Sweep, TuningSweep
-from orchestrator.search import BASELINE, Indices
+from orchestrator.search.board import Indices
 from orchestrator.studies.stage import Stage
 from steering.metrics import Rubric
 from warehouse.writer import Writer, now
@@ -22,8 +22,14 @@ SCORED = """
 """
 UNSCORED = f"""
     SELECT column_, runtime, list(row_), list(reply) {REPLIED}
-    ANTI JOIN stored.scores USING (cell, input, rubric, runtime)
+    ANTI JOIN (FROM stored.scores SEMI JOIN stage_samples USING (input)) USING (cell, input, rubric, runtime)
     GROUP BY ALL
+"""
+LOGPROBS = f"SELECT row_, column_, logprobs {REPLIED} WHERE logprobs IS NOT NULL"
+LAST_CHOSEN = """
+    SELECT row_ FROM stored.selections JOIN stage_cells USING (cell)
+    WHERE (study, model, dataset) = (?, ?, ?)
+    QUALIFY chosen_at = max(chosen_at) OVER ()
 """
 FAILED = f"SELECT row_, column_ FROM stored.unanswered {IN_STAGE}"
 
@@ -47,7 +53,7 @@ def score(
 
 def store(writer: Writer, input: int, runtime: str, cells: Cells, replies: pa.Table, rubrics: set[Rubric]) -> Answers:
     """Store what a worker said to one input, with a score under each rubric."""
-    margins = replies["margin"].to_numpy()
+    logprobs = replies["logprobs"].combine_chunks()
     has_reply = replies["reply"].is_valid().to_numpy()
     if not has_reply.all():
         failed = cells[~has_reply]
@@ -56,14 +62,14 @@ def store(writer: Writer, input: int, runtime: str, cells: Cells, replies: pa.Ta
         writer.add("failures", keys | {"error": errors, "failed_at": [now()] * len(failed)})
         replies = replies.filter(has_reply)
 
-    said = {name: replies[name] for name in ("reply", "margin", "probabilities")}
-    writer.add("replies", _keys(input, runtime, cells[has_reply]) | said)
+    said = {name: replies[name] for name in ("reply", "logprobs", "probabilities")}
+    writer.add("replies", _keys(input, runtime, cells[has_reply]) | said | {"margin": pa.nulls(len(replies))})
     texts = replies["reply"].to_pylist()
     shares = {}
     for rubric in rubrics:
         shares[rubric] = np.full(len(cells), np.nan)
         shares[rubric][has_reply] = score(writer, input, runtime, rubric, cells[has_reply], texts)
-    return Answers(input, runtime, cells, shares, margins)
+    return Answers(input, runtime, cells, shares, logprobs)
 
 
 def _keys(input: int, runtime: str, cells: Cells) -> dict[str, object]:
@@ -88,25 +94,29 @@ class StoredStage:
 
     def sweep(self) -> Sweep:
         """Return a sweep that goes on from what is stored."""
-        return self.paired_sweep() if self.stage.split == "test" else self._tuning_sweep()
+        return self.paired_sweep() if self.stage.split == "test" else self.tuning_sweep()
 
     def paired_sweep(self) -> PairedSweep:
-        if self.writer:
-            list(self._score_the_unscored())
         sweep = PairedSweep(self.stage)
-        answered = f"SELECT input, runtime, list(cell) {REPLIED} GROUP BY ALL"
-        for input, runtime, cells in self.connection.sql(answered).fetchall():
+        answered = self.connection.sql(f"SELECT input, runtime, list(cell) {REPLIED} GROUP BY ALL").fetchall()
+        for input, runtime, cells in answered:
             sweep.note(input, runtime, cells)
+        if answered and self.writer:
+            list(self._score_the_unscored())
         return sweep
 
-    def _tuning_sweep(self) -> TuningSweep:
+    def tuning_sweep(self) -> TuningSweep:
         sweep = TuningSweep(self.stage)
         for rows, columns, shares in self.scores():
             sweep.board.record(rows, columns, shares)
         sweep.retry[self.failures()] = True
-        margins = f"SELECT column_, margin {REPLIED} WHERE cell = ? AND margin IS NOT NULL"
-        for column, margin in self.connection.execute(margins, [self.stage.cells[BASELINE].key]).fetchall():
-            sweep.board.margin[column] = margin
+        if sweep.board.taken.any():
+            for batch in self.connection.sql(LOGPROBS).to_arrow_reader():
+                rows, columns, logprobs = batch.columns
+                sweep.record_logprobs(rows.to_numpy(), columns.to_numpy(), logprobs)
+            place = [self.stage.study, self.stage.subject.name, self.stage.dataset]
+            for (row,) in self.connection.execute(LAST_CHOSEN, place).fetchall():
+                sweep.board.earlier_winner[row] = True
         return sweep
 
     def failures(self) -> tuple[Indices, Indices]:

@@ -1,6 +1,7 @@
 """Take a plan's experiments through their stages: ask the scheduler for what is lacking, and store what comes back."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,6 @@ from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Reading, Stage
 from warehouse.writer import Writer, now
 
-MOST_VISIT_COST = 25  # cells. An estimate far too high would distort every measured pace.
 TEST_REPLIES = """
     SELECT input, reply FROM stored.replies JOIN stored.test_runtimes USING (input, runtime)
     WHERE (manifest, study, model, dataset, split, cell) = ($manifest, $study, $model, $dataset, $split, $cell)
@@ -52,6 +52,7 @@ class Coordinator:
         self.maker = ArtifactMaker(plan, writer, self.scheduler, routines, needs)
         self.priorities = {study: position for position, study in enumerate(plan.studies)}
         self.omitted: dict[str, None] = {}  # reasons, in the order in which they came up
+        self.begun: Counter[tuple[str, ...]] = Counter()  # stages, by place
         self.experiments = {experiment: routines.start(experiment.run(self)) for experiment in plan.experiments}
 
     def sweep(self, stage: Stage) -> Steps[list[Cell]]:
@@ -60,6 +61,7 @@ class Coordinator:
         if not all(map(self.maker.store.holds, stage.recipes)):
             self.scheduler.expect(needs, priority)
             yield from self.maker.make(stage.recipes, priority)
+        self.begun[stage.place] += 1
         runnable = self._runnable(stage)
         if stage.groups and not runnable.groups:
             return []
@@ -67,8 +69,7 @@ class Coordinator:
 
         with self.writer.read() as connection:
             sweep = StoredStage(runnable, connection, self.writer).sweep()
-        pair_seconds, visit_seconds = cost.pair_and_visit(runnable)
-        visit_cost = min(round(visit_seconds / pair_seconds), MOST_VISIT_COST)
+        pair_seconds, visit_cost = cost.pair_and_visit(runnable)
         queue = SweepQueue(needs=needs, priority=priority, sweep=sweep, guess=1 / pair_seconds, visit_cost=visit_cost)
         self.scheduler.add(queue)
         yield lambda: queue.is_over

@@ -1,6 +1,7 @@
 """Rough times, from a model's size and a typical device."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrator.studies.cells import Borrowing, Cell, Finetuning, ImageKnockout, Steering
@@ -15,6 +16,8 @@ FLOAT32_RATES = {"cpu": 250e9, "cuda": 30e12}
 VISION_PARAMETERS_PER_TOKEN = 1.5e9  # A tower is smaller than this, but several patches may make one token.
 TYPICAL_REPLY = 8  # tokens
 BLOCK_SECONDS = 0.0006  # for one token of one reply, when it is decoded alone
+FIXED_BATCH = 8  # test replies that are decoded in that time
+MOST_VISIT_COST = 25  # pairs. An estimate far too high would distort every measured pace.
 TRAINING_IN_PASSES = 4  # forwards and backwards, through plain modules
 EXTRACTION_SECONDS = 2  # for one recipe
 SAE_BYTES = 500e6
@@ -28,37 +31,74 @@ SLOW_DISK = 20  # how many times slower than DISK_RATE a shared one can be
 COMPILE_SECONDS = 300  # for torch.compile, at the worst
 
 
-def _seconds(setup: Setup, samples: Sequence[Sample]) -> tuple[float, float]:
-    """For one sample: to pass through the language stack, and through the vision tower."""
-    model = setup.checkpoint
-    rate = (FLOAT32_RATES if setup.dtype == "float32" else RATES)[setup.device]
-    images = fmean(len(sample.pictures) for sample in samples)
-    image_tokens = images * model.family.image_tokens(model.config, setup.processor)
-    tokens = image_tokens + fmean(len(sample.prompt) for sample in samples) / 4 + 10
-    return 2 * tokens * model.block_parameters / rate, 2 * image_tokens * VISION_PARAMETERS_PER_TOKEN / rate
+@dataclass(frozen=True)
+class Prompt:
+    """A typical prompt of some samples."""
+
+    image_tokens: float
+    text_tokens: float
+
+    @classmethod
+    def of(cls, setup: Setup, samples: Sequence[Sample]) -> "Prompt":
+        model = setup.checkpoint
+        images = fmean(len(sample.pictures) for sample in samples)
+        characters = fmean(len(sample.prompt) for sample in samples)
+        return cls(images * model.family.image_tokens(model.config, setup.processor), characters / 4 + 10)
 
 
-def _own_share(cell: Cell) -> float:
-    """The share of the blocks that a cell runs itself."""
-    shared = cell.change.layer + 1 if isinstance(cell.change, Steering | Borrowing | ImageKnockout) else 0
-    return 1 - shared / cell.setup.checkpoint.depth
+def _rate(setup: Setup) -> float:
+    return (FLOAT32_RATES if setup.dtype == "float32" else RATES)[setup.device]
 
 
-def pair_and_visit(stage: Stage) -> tuple[float, float]:
-    """Return the seconds that each pair takes, and those that a worker first spends on a sample that is new to it."""
+def _reading(setup: Setup, tokens: float) -> float:
+    """The seconds for so many tokens to pass through the language stack."""
+    return 2 * tokens * setup.checkpoint.block_parameters / _rate(setup)
+
+
+def _own_tokens(cell: Cell, prompt: Prompt, questions_per_image: float) -> float:
+    """How much of a prompt a cell reads itself, in tokens that pass through every block."""
+    model = cell.setup.checkpoint
+    change = cell.change
+    tokens = prompt.image_tokens + prompt.text_tokens
+    if not model.family.is_causal or not isinstance(change, Steering | Borrowing):
+        tokens_read = tokens
+    elif change.target == "last":
+        tokens_read = 1
+    elif change.target == "question":
+        tokens_read = prompt.text_tokens
+    else:
+        tokens_read = prompt.text_tokens + prompt.image_tokens / questions_per_image
+    shared_blocks = change.layer + 1 if isinstance(change, Steering | Borrowing | ImageKnockout) else 0
+    return tokens_read * (1 - shared_blocks / model.depth)
+
+
+def pair_and_visit(stage: Stage) -> tuple[float, int]:
+    """Return the seconds that each pair takes, and the cost in pairs of an image that is new to a worker."""
     setup = stage.subject.setup
-    one_pass, seeing = _seconds(setup, stage.samples)
+    prompt = Prompt.of(setup, stage.samples)
+    one_pass = _reading(setup, prompt.image_tokens + prompt.text_tokens)
+    seeing = 2 * prompt.image_tokens * VISION_PARAMETERS_PER_TOKEN / _rate(setup)
     sample = stage.samples[0]
-    alone = min(sample.max_new_tokens, TYPICAL_REPLY) * setup.checkpoint.depth * BLOCK_SECONDS
+    reply_tokens = min(sample.max_new_tokens, TYPICAL_REPLY)
+    alone = reply_tokens * setup.checkpoint.depth * BLOCK_SECONDS
     if setup.engine == "reference":
-        return one_pass + seeing + alone, 0.0
-    branch = one_pass * fmean(map(_own_share, stage.cells))
-    return branch + alone if sample.fixed else branch, one_pass + seeing
+        return one_pass + seeing + alone, 0
+
+    # A search seldom runs one cell on all of an image's questions at once.
+    sharing = len(stage.columns) / _images(stage) if stage.search == "full" else 1
+    branch = _reading(setup, fmean(_own_tokens(cell, prompt, sharing) for cell in stage.cells))
+    decoding = alone / FIXED_BATCH if sample.fixed else _reading(setup, reply_tokens)
+    pair = branch + decoding
+    return pair, min(round((one_pass + seeing) / pair), MOST_VISIT_COST)
+
+
+def _images(stage: Stage) -> int:
+    return len(set(stage.images.values()))
 
 
 def answering(stage: Stage, pairs: int) -> float:
     pair, visit = pair_and_visit(stage)
-    return pairs * pair + min(pairs, len(stage.samples)) * visit
+    return pair * (pairs + visit * min(pairs, _images(stage)))
 
 
 def loading(model: Checkpoint, engine: str = "") -> float:
@@ -68,7 +108,8 @@ def loading(model: Checkpoint, engine: str = "") -> float:
 
 def training(change: Finetuning) -> float:
     setup = change.recipe.setup
-    one_pass, _ = _seconds(setup, change.samples)
+    prompt = Prompt.of(setup, change.samples)
+    one_pass = _reading(setup, prompt.image_tokens + prompt.text_tokens)
     steps = change.recipe.epochs * len(change.samples)
     return steps * TRAINING_IN_PASSES * (one_pass + setup.checkpoint.depth * BLOCK_SECONDS)
 

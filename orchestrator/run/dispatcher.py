@@ -1,6 +1,7 @@
 """Send the scheduler's assignments to the workers, and tell it what became of them."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
@@ -31,6 +32,7 @@ class Dispatcher:
         self.tasks = tasks
         self.say = cluster.say
         self.tally = Tally()
+        self.trained = 0.0  # in estimated seconds
         self.finished = asyncio.Event()
         self.edits: dict[int, Edit | Callable[[Sample], Edit] | None] = {}  # by cell key
         self.prepared: WeakSet[Sweep] = WeakSet()  # whose cells are in `edits`
@@ -128,7 +130,11 @@ class Dispatcher:
     async def _run_task(self, assignment: Assignment, task: Task) -> None:
         if assignment.loads or task.method == "train":  # A backbone's many extractions get one line.
             self.say(task.about)
+        began = time.monotonic()
         result = await self._call(assignment, task.about, 0, task.method, task.arguments)
+        if task.method == "train":
+            self.trained += assignment.estimate
+            self.tally.work.add(assignment.estimate, time.monotonic() - began)
         self.scheduler.task_done(assignment, result)
 
     async def _run_unit(self, unit: Assignment, queue: SweepQueue) -> None:
@@ -156,17 +162,15 @@ class Dispatcher:
         self.scheduler.unit_done(unit, answers, seconds)
         self.tally.failed += sum(table["reply"].null_count for table in replies.values())
         self.tally.pairs.add(unit.pairs, seconds or 0)
-        self.tally.cost.add(unit.cost, seconds or 0)
+        self.tally.work.add(unit.estimate, seconds or 0)
 
     def _request(self, visit: Visit) -> Request:
         if visit.given_up:
             raise SampleError(visit.given_up)
-        edits = []
-        for sweep, cells in visit.cells.items():
+        for sweep in visit.cells:
             self._prepare(sweep)
-            sample = sweep.stage.samples[sweep.stage.columns[visit.input][0]]
-            for edit in map(self.edits.get, cells.tolist()):
-                edits.append(edit(sample) if callable(edit) else edit)
+        sample = visit.sample
+        edits = [edit(sample) if callable(edit) else edit for edit in map(self.edits.get, visit.all_cells.tolist())]
         return Request.for_sample(sample, edits)
 
     def _prepare(self, sweep: Sweep) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 import numpy as np
@@ -12,14 +12,14 @@ from orchestrator.run.answers import StoredStage
 from orchestrator.run.artifacts import ArtifactStore
 from orchestrator.run.downloads import Downloads
 from orchestrator.run.preflight import unjudged
-from orchestrator.run.progress import duration
-from orchestrator.search import SEARCHES, Totals, loss_of
+from orchestrator.search import SEARCHES
+from orchestrator.search.board import Totals, loss_of
 from orchestrator.studies import Experiment, Relations, Steps
 from orchestrator.studies.cells import Cell, Finetuning
 from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Reading, Stage
 from steering.identity import key
-from warehouse.display import Grid
+from warehouse.display import Grid, duration
 from warehouse.folder import Folder
 
 DEVICES = {"cpu": "two CPU cores", "cuda": "one GPU"}
@@ -32,20 +32,26 @@ STAGES_SHOWN = 30
 class Count:
     requested: int = 0
     stored: int = 0
-    to_run: int = 0
-    seconds: float = 0.0
-    is_bound: bool = False  # whether a search may need fewer pairs than counted
+    to_run: int = 0  # at most
+    expected: int = 0  # of those, since a search leaves some out
+    answering_seconds: float = 0.0
+    training_seconds: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self.answering_seconds + self.training_seconds
 
     def add(self, other: "Count") -> None:
         self.requested += other.requested
         self.stored += other.stored
         self.to_run += other.to_run
-        self.seconds += other.seconds
-        self.is_bound |= other.is_bound
+        self.expected += other.expected
+        self.answering_seconds += other.answering_seconds
+        self.training_seconds += other.training_seconds
 
     @property
     def figures(self) -> list[str]:
-        to_run = f"\u2264 {self.to_run:,}" if self.is_bound else f"{self.to_run:,}"
+        to_run = f"\u2264 {self.to_run:,}" if self.expected < self.to_run else f"{self.to_run:,}"
         return [f"{self.requested:,}", f"{self.stored:,}", to_run]
 
 
@@ -56,7 +62,7 @@ class DryRun:
         self.connection = connection
         self.store = store
         self.stages: list[tuple[Stage, Count]] = []
-        self.counted: dict[int, set[int]] = defaultdict(set)  # cells, by the key of their samples
+        self.counted: dict[tuple[int, str], set[int]] = defaultdict(set)  # cells, by their samples' key and search
         self.outcomes: dict[Experiment, list[Choice]] = {}
         for experiment in plan.experiments:
             for _ in self._run(experiment):
@@ -68,23 +74,29 @@ class DryRun:
     def sweep(self, stage: Stage) -> Steps[list[Cell]]:
         yield from ()
         stage = self.store.without_empty_vectors(stage)
-        totals, retries = self._stored(stage)
+        stored = StoredStage(stage, self.connection)
+        totals, retries = self._totals(stored)
+        search = SEARCHES.load(stage.search)
         count = Count(requested=len(stage.cells) * len(stage.samples), stored=int(totals.known.sum()))
-
-        counted = self.counted[key([sample.key for sample in stage.samples])]
-        run_earlier = np.isin(stage.cell_keys, list(counted))
-        counted.update(stage.cell_keys.tolist())
-        totals.taken[:] += retries
-        totals.taken[run_earlier] = totals.samples
-        count.to_run = int(retries[~run_earlier].sum()) + SEARCHES.load(stage.search).remaining(totals)
-        count.is_bound = count.to_run > 0 and stage.search == "exact"
-        count.seconds = cost.answering(stage, count.to_run) + self._training_seconds(stage)
         self.stages.append((stage, count))
+        count.training_seconds = self._training_seconds(stage)
+
+        if count.stored and stage.search != "full":  # Only the search itself can tell whether it is over.
+            sweep = stored.tuning_sweep()
+            if not sweep.claim():
+                return [cell for cell in sweep.winners() if cell]
+
+        samples = key([sample.key for sample in stage.samples])
+        earlier = {name: np.isin(stage.cell_keys, list(self.counted[samples, name])) for name in SEARCHES.entries}
+        self.counted[samples, stage.search].update(stage.cell_keys.tolist())
+        count.to_run = _pairs_left(search.remaining, totals, retries, np.any(list(earlier.values()), axis=0))
+        count.expected = _pairs_left(search.expected, totals, retries, earlier["full"] | earlier[stage.search])
+        count.answering_seconds = cost.answering(stage, count.expected)
         return [stage.cells[totals.leader(group)] for group in totals.groups]
 
-    def _stored(self, stage: Stage) -> tuple[Totals, np.ndarray]:
+    def _totals(self, stored: StoredStage) -> tuple[Totals, np.ndarray]:
         """Add up each cell's stored answers, and count its pairs that failed and will run again."""
-        stored = StoredStage(stage, self.connection)
+        stage = stored.stage
         totals = Totals.empty(stage.group_sizes, len(stage.samples))
         if stage.split == "test":
             sweep = stored.paired_sweep()
@@ -118,6 +130,12 @@ class DryRun:
     def outcome(self, experiment: Experiment) -> Steps[list[Choice]]:
         yield from ()
         return self.outcomes[experiment]
+
+
+def _pairs_left(count: Callable[[Totals], int], totals: Totals, retries: np.ndarray, run_earlier: np.ndarray) -> int:
+    """Leave out the cells that an earlier stage of the job runs on the same samples."""
+    taken = np.where(run_earlier, totals.samples, totals.taken + retries)
+    return int(retries[~run_earlier].sum()) + count(replace(totals, taken=taken))
 
 
 def dry_run(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) -> list[Grid | str]:
@@ -166,8 +184,10 @@ def _summary(plan: Plan, whole: Count, store: ArtifactStore, downloads: Download
     has_readings = all(store.holds(reading.recipe) for reading in plan.readings)
     if not whole.to_run and not plan.missing and has_readings:
         return "Everything is stored."
-    count = f"At most {whole.to_run:,}" if whole.is_bound else f"{whole.to_run:,}"
-    sentences = [f"{count} answers to run: very roughly {duration(whole.seconds)} on {DEVICES[plan.device]}."]
+    count = f"{whole.to_run:,} answers to run"
+    if whole.expected < whole.to_run:
+        count = f"At most {count}, and probably about {whole.expected:,}"
+    sentences = [f"{count}: very roughly {duration(whole.seconds)} on {DEVICES[plan.device]}."]
     if downloads.sizes:
         sentences.append(f"To download: {downloads}.")
     questions = sum(recipe.top * len(recipe.sentences) for recipe in unjudged(plan, store))

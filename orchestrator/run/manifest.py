@@ -78,10 +78,9 @@ class Selections:
                 self.standing[tuple(place)].add((cell, selected_on, tuned_on))
 
     def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
-        place = tuple(stage.labels.values())
         chosen = {(choice.cell.key, choice.selected_on, choice.tuned_on) for choice in choices}
-        if self.standing[place] != chosen:
-            self.standing[place] = chosen
+        if self.standing[stage.place] != chosen:
+            self.standing[stage.place] = chosen
             shared = stage.labels | {"manifest": self.manifest, "chosen_at": now()}
             self.writer.add_rows("selections", [vars(choice) | choice.cell.labels | shared for choice in choices])
 

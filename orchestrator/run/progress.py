@@ -9,18 +9,12 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 
-from warehouse.display import plain
+from warehouse.display import duration, plain
 from workers.downloader import Transfer
 
 BAR_WIDTH = 60
 LINE_SECONDS = 10
 RATE_SECONDS = 60
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, seconds):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
 
 
 @dataclass
@@ -49,19 +43,45 @@ class Pace:
 
 
 @dataclass
+class WorkDone:
+    """In the seconds that a typical device would have taken."""
+
+    total: float = 0.0
+    began_at: float | None = None
+    latest_at: float = 0.0
+
+    def add(self, amount: float, seconds: float) -> None:
+        self.latest_at = time.monotonic()
+        self.began_at = self.began_at or self.latest_at - seconds  # Starting up is no part of the pace.
+        self.total += amount
+
+    def seconds_for(self, work: float) -> float | None:
+        """How long more work would take, at the pace of the whole run so far."""
+        return work * (self.latest_at - self.began_at) / self.total if self.began_at and self.total else None
+
+
+@dataclass
 class Tally:
     pairs: Pace = field(default_factory=Pace)
-    cost: Pace = field(default_factory=Pace)  # as the scheduler weighs work: a sample's first visit costs extra
+    work: WorkDone = field(default_factory=WorkDone)
     failed: int = 0
     retried: int = 0  # pairs that were running when their worker was lost
-    remaining: int = 0  # at most, of the stages that have begun
-    remaining_cost: int = 0
+    remaining: int = 0  # pairs that the whole job is expected to run yet
+    seconds_left: float | None = None
+    share_done: float = 0.0  # It never falls.
     leading: str | None = None
     downloads: list[Transfer] = field(default_factory=list)
 
     @property
     def answered(self) -> int:
         return self.pairs.total - self.failed
+
+    def expect(self, pairs: int, work: float) -> None:
+        """Take in what is left of the whole job."""
+        self.remaining = pairs
+        self.seconds_left = self.work.seconds_for(work)
+        if self.work.total:
+            self.share_done = max(self.share_done, self.work.total / (self.work.total + work))
 
     def __str__(self) -> str:
         parts = [f"{self.answered:,} answered"]
@@ -72,8 +92,8 @@ class Tally:
         if self.pairs.rate:
             parts.append(f"{self.pairs.rate:,.1f}/s")
         if self.remaining:
-            time_left = f" ({duration(self.remaining_cost / self.cost.rate)})" if self.cost.rate else ""
-            parts.append(f"up to {self.remaining:,} left{time_left}")
+            time_left = f" ({duration(self.seconds_left)})" if self.seconds_left else ""
+            parts.append(f"about {self.remaining:,} left{time_left}")
         return ", ".join(parts)
 
 
@@ -97,9 +117,8 @@ class Display:
         parts: list[RenderableType] = []
         for transfer in tally.downloads:
             parts += [ProgressBar(transfer.total, transfer.done, width=BAR_WIDTH), plain(f"\n{_described(transfer)}")]
-        done = tally.pairs.total
         leading = f"leading: {tally.leading}" if tally.leading else ""
-        parts += [ProgressBar(done + tally.remaining, done, width=BAR_WIDTH), plain(f"\n{tally}\n{leading}")]
+        parts += [ProgressBar(1, tally.share_done, width=BAR_WIDTH), plain(f"\n{tally}\n{leading}")]
         self.live.start()
         self.live.update(Group(*parts), refresh=True)
 

@@ -24,6 +24,7 @@ class Scheduler:
         self.expected: dict[Needs, int] = {}  # with the priority of the work that is to come
         self.task_losses: Counter[object] = Counter()  # by model, since a task of its last succeeded
         self.pairs_in_flight = 0
+        self.work_in_flight = 0.0  # of units, in the seconds that a typical device would take
         self.loads = 0  # of models, by all workers together
 
     # Events from the studies
@@ -125,16 +126,18 @@ class Scheduler:
 
     @property
     def pairs_left(self) -> int:
-        """At most, in the sweeps that have begun."""
+        """About how many, in the sweeps that have begun."""
         return self.pairs_in_flight + sum(queue.pending_pairs + queue.unclaimed for queue in self.queues)
 
     @property
-    def cost_left(self) -> int:
-        visits = 0
+    def work_left(self) -> float:
+        """The seconds that a typical device would take over those pairs."""
+        seconds = self.work_in_flight
         for queue in self.queues:
-            unvisited = queue.pending.keys() - self.models[queue.needs.model].home.keys()
-            visits += queue.visit_cost * len(unvisited)
-        return self.pairs_left + visits
+            images = queue.sweep.stage.images
+            unseen = {images[input] for input in queue.pending} - self.models[queue.needs.model].home.keys()
+            seconds += (queue.pending_pairs + queue.unclaimed + queue.visit_cost * len(unseen)) / queue.guess
+        return seconds
 
     def downloads(self) -> list[Download]:
         """Start the most urgent download on each node that has none under way."""
@@ -201,20 +204,22 @@ class Scheduler:
         if not visits:
             return None
         seconds = cost / queue.pace(worker)
-        unit = Assignment(queue, worker, self._occupy(worker, queue), seconds, tuple(visits), cost)
+        unit = Assignment(queue, worker, self._occupy(worker, queue, seconds), seconds, tuple(visits), cost)
         worker.busy_seconds += seconds
         self.pairs_in_flight += unit.pairs
+        self.work_in_flight += unit.estimate
         return unit
 
     def _task(self, task: Work, worker: WorkerState) -> Assignment:
         self.waiting.remove(task)
-        return Assignment(task, worker, self._occupy(worker, task), task.seconds_left)
+        return Assignment(task, worker, self._occupy(worker, task, task.seconds_left), task.seconds_left)
 
     # Bookkeeping
 
-    def _occupy(self, worker: WorkerState, work: Work) -> bool:
+    def _occupy(self, worker: WorkerState, work: Work, seconds: float) -> bool:
         """Return whether the worker must load the model."""
         worker.in_flight += 1
+        worker.queued_seconds += seconds
         if worker.model == work.needs.model:
             return False
         self._unload(worker)
@@ -229,7 +234,10 @@ class Scheduler:
 
     def _land(self, assignment: Assignment) -> set[SweepQueue]:
         assignment.worker.in_flight -= 1
+        assignment.worker.queued_seconds -= assignment.seconds
         self.pairs_in_flight -= assignment.pairs
+        if assignment.visits:
+            self.work_in_flight -= assignment.estimate
         return self.models[assignment.work.needs.model].land(assignment.visits)
 
     def _give_back(self, assignment: Assignment) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from orchestrator.cluster.counters import Counters
 from orchestrator.cluster.nodes import Cluster
 from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.dispatcher import Dispatcher
+from orchestrator.run.dry_run import DryRun
 from orchestrator.run.needs import NeedsFinder
+from orchestrator.run.outlook import Outlook
 from orchestrator.run.preflight import ready_plan
 from orchestrator.run.progress import Display, Tally
 from orchestrator.run.routines import Routines
@@ -52,6 +55,12 @@ class Submission:
     @property
     def has_work(self) -> bool:
         return self.dispatcher.maintaining is not None
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        with self.writer.read() as connection:
+            planned = DryRun(self.coordinator.plan, connection, self.coordinator.maker.store).stages
+        return Outlook(planned, self.dispatcher.trained)
 
     async def run(self) -> Outcome:
         state = "stopped"
@@ -115,8 +124,11 @@ class Submission:
         coordinator = self.coordinator
         scheduler = coordinator.scheduler
         tally = self.dispatcher.tally
-        tally.remaining = scheduler.pairs_left
-        tally.remaining_cost = scheduler.cost_left
+        if state == "finished":
+            tally.expect(pairs=0, work=0)
+        elif self.dispatcher.pool.members or self.dispatcher.pool.descriptions:  # The dry run need not delay Ray.
+            left = self.outlook.left(scheduler, coordinator.begun, self.dispatcher.trained)
+            tally.expect(left.pairs, left.work)
         sweeps = [queue.sweep for queue in scheduler.queues if queue.paces]
         tuning = next((sweep for sweep in sweeps if isinstance(sweep, TuningSweep)), None)
         leader = tuning and tuning.leading()
@@ -129,7 +141,9 @@ class Submission:
             "state": state,
         }
         counts = {"answered": tally.answered, "failed": tally.failed, "remaining": tally.remaining}
-        self.writer.add_rows("progress", [run | counts | {"rate": tally.pairs.rate, "model_loads": scheduler.loads}])
+        pace = {"rate": tally.pairs.rate, "seconds_left": tally.seconds_left, "model_loads": scheduler.loads}
+        stage = f"{sweeps[0].stage.study}: {sweeps[0].stage}" if sweeps else None
+        self.writer.add_rows("progress", [run | counts | pace | {"stage": stage}])
 
         descriptions = self.dispatcher.pool.descriptions
         software = {(each.device, *library) for each in descriptions for library in each.versions.items()}

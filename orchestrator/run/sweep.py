@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from orchestrator.search import BASELINE, FAILED, SEARCHES, UNKNOWN, WORST, Board, Search
-from orchestrator.studies.cells import Cell
+from orchestrator.run.margins import AnswerKinds, margins_of
+from orchestrator.search import SEARCHES, Search
+from orchestrator.search.board import BASELINE, FAILED, UNKNOWN, WORST, Board, Indices
+from orchestrator.studies.cells import Borrowing, Cell, Steering
 from orchestrator.studies.stage import Stage
 from steering.metrics import Rubric
 
@@ -24,7 +27,7 @@ class Answers:
     runtime: str
     cells: Cells
     shares: dict[Rubric, NDArray[np.float64]]  # each cell's score as a share of the best there is; NaN if it failed
-    margins: NDArray[np.float32]  # NaN but for a baseline
+    logprobs: pa.MapArray  # of the input's fixed answers, for each cell
 
 
 class Sweep(Protocol):
@@ -50,7 +53,7 @@ class Sweep(Protocol):
     def awaits_answers(self) -> bool: ...
 
     def unclaimed(self) -> int:
-        """The most pairs that it may yet claim."""
+        """About how many pairs it will yet claim."""
         ...
 
     def winners(self) -> list[Cell | None]:
@@ -65,8 +68,14 @@ class TuningSweep(Sweep):
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self.search: Search = SEARCHES.load(stage.search)
         self.board = Board.empty(stage.group_sizes, len(stage.samples))
+        for row, cell in enumerate(stage.cells):
+            if isinstance(cell.change, Steering | Borrowing):
+                self.board.layer[row] = cell.change.layer
+                self.board.alpha[row] = cell.change.alpha
+        self.search: Search = SEARCHES.load(stage.search)(self.board)
+        self.golds = pa.array([sample.answer_set.gold for sample in stage.samples], pa.string())
+        self.kinds = AnswerKinds(stage.samples)
         self.retry = np.zeros_like(self.board.taken)  # What failed before runs again, even if the search could skip it.
         self.by_key = np.argsort(stage.cell_keys)
         self.sorted_keys = stage.cell_keys[self.by_key]
@@ -78,7 +87,7 @@ class TuningSweep(Sweep):
         return self.by_key[places[is_ours]], is_ours
 
     def claim(self) -> dict[int, Cells]:
-        want = self.search.wanted(self.board) | (self.retry & ~self.board.taken)
+        want = self.search.wanted() | (self.retry & ~self.board.taken)
         wanted_columns = set(np.flatnonzero(want.any(axis=0)).tolist())
         claimed = {}
         for input, columns in self.stage.columns.items():
@@ -94,13 +103,19 @@ class TuningSweep(Sweep):
 
     def record(self, answers: Answers) -> None:
         rows, is_ours = self._find(answers.cells)
-        margins = answers.margins[is_ours][rows == BASELINE]
         for column in self.stage.columns[answers.input]:
             shares = answers.shares[self.stage.samples[column].rubric][is_ours]
             self.board.record(rows, column, np.nan_to_num(shares))
             self.board.loss[rows[np.isnan(shares)], column] = FAILED
-            if len(margins):
-                self.board.margin[column] = margins[0]
+            if answers.logprobs.null_count < len(answers.logprobs):
+                self.record_logprobs(rows, np.full(len(rows), column), answers.logprobs.filter(is_ours))
+
+    def record_logprobs(self, rows: Indices, columns: Indices, logprobs: pa.MapArray) -> None:
+        self.board.margin[rows, columns] = margins_of(logprobs, self.golds.take(columns))
+        for place in np.flatnonzero(rows == BASELINE):
+            contrast = self.kinds.contrast(int(columns[place]), dict(logprobs[place].as_py() or ()))
+            if contrast:
+                self.board.contrast[columns[place]] = contrast
 
     def release(self, input: int, cells: Cells) -> None:
         rows, _ = self._find(cells)
@@ -113,10 +128,10 @@ class TuningSweep(Sweep):
     def unclaimed(self) -> int:
         retries = self.retry & ~self.board.taken
         with_retries = replace(self.board, taken=self.board.taken | retries)
-        return int(np.count_nonzero(retries)) + self.search.remaining(with_retries.totals())
+        return int(np.count_nonzero(retries)) + self.search.expected(with_retries.totals())
 
     def winners(self) -> list[Cell | None]:
-        rows = [self.search.winner(self.board, group) for group in self.board.groups]
+        rows = [self.search.winner(group) for group in self.board.groups]
         return [None if (self.board.loss[row] == FAILED).all() else self.stage.cells[row] for row in rows]
 
     def leading(self) -> str | None:

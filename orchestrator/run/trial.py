@@ -30,9 +30,7 @@ def run(subject: Subject, steering: Steering, alphas: Sequence[float], request: 
     with tempfile.TemporaryDirectory() as folder:
         store = stored_artifacts(Path(folder))
         for recipe in steering.recipes:
-            [directions] = (
-                worker.extract([recipe], subject.setup.device) if recipe.reads_backbone else [recipe.derive(())]
-            )
+            [directions] = worker.extract([recipe], subject.setup.device)
             store.keep_vector(recipe, directions)
         store.keep_relative_vectors([steering])
         edits: Any = [store.edit(Cell(subject.setup, replace(steering, alpha=alpha))) for alpha in alphas]

@@ -1,8 +1,7 @@
 """Cut units of work from the queues of one model, so that no pair runs twice and each sample is seen seldom."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from math import ceil
 
 import numpy as np
@@ -11,6 +10,7 @@ from orchestrator.run.sweep import NO_CELLS, Cells, Sweep
 from orchestrator.run.work import SweepQueue, Visit, WorkerState
 
 UNIT_SAMPLES = 64
+MOST_SHARING = 8  # questions on one image among which a unit is divided, so that each cell reads the image once
 STRIKES = 3  # A sample or a task that takes down this many workers is given up.
 SHORT_DELAY_SECONDS = 300  # A later study with no more work than this shares all the visits of an earlier one.
 
@@ -24,7 +24,7 @@ class ModelQueues:
 
     def __init__(self) -> None:
         self.queues: list[SweepQueue] = []
-        self.home: dict[int, WorkerState] = {}  # who has each input's vision output
+        self.home: dict[int, WorkerState] = {}  # who has each image's vision output
         self.in_flight: dict[int, Cells] = {}  # by input
         self.strikes: Counter[int] = Counter()  # how many workers went down with each input
         self.last_loss = ""
@@ -34,7 +34,7 @@ class ModelQueues:
 
     def forget(self, worker: WorkerState) -> None:
         """Forget which samples were cached on a worker that has left, or has loaded another model."""
-        self.home = {input: home for input, home in self.home.items() if home is not worker}
+        self.home = {image: home for image, home in self.home.items() if home is not worker}
 
     def cut(self, queue: SweepQueue, worker: WorkerState, share: float) -> tuple[list[Visit], int]:
         """Take a unit's visits off a queue, and return them with their cost.
@@ -43,37 +43,68 @@ class ModelQueues:
         """
         room = queue.room(worker)
         most = min(UNIT_SAMPLES, ceil(len(queue.pending) * share))
+        images = queue.sweep.stage.images
+        questions = Counter(images[input] for input in queue.pending)
         visits: list[Visit] = []
         cost = 0
         for input in self._in_order_for(queue, worker):
-            extra = 0 if self.home.get(input) is worker else queue.visit_cost
-            if visits and (cost + (len(queue.pending[input]) + extra) / 2 > room or len(visits) == most):
+            extra = 0 if self.home.get(images[input]) is worker else queue.visit_cost
+            sharing = min(questions[images[input]], MOST_SHARING) if queue.sweep.is_divisible else 1
+            size = len(queue.pending[input])
+            parts = ceil((size * sharing + extra * (sharing == 1)) / room * 3 / 4)
+            next_cost = extra + (size // parts if sharing > 1 else size)
+            if visits and (cost + next_cost / 2 > room or len(visits) == most):
                 break
             # An input that may have brought a worker down goes alone, so that no other takes the blame.
             if visits and (self.strikes[input] or self.strikes[visits[0].input]):
                 break
-            visit = self._visit(queue, worker, input, room, extra)
+            visit = self._visit(queue, worker, input, room, parts)
             if visit:
                 visits.append(visit)
                 cost += visit.pairs + extra
         return visits, cost
 
-    def _in_order_for(self, queue: SweepQueue, worker: WorkerState) -> Iterator[int]:
+    def _in_order_for(self, queue: SweepQueue, worker: WorkerState) -> Iterable[int]:
         """The worker's own inputs, then new ones. Only if there are none may an idle worker take another's."""
+        images = queue.sweep.stage.images
         inputs = list(queue.pending)
         if not queue.sweep.is_divisible:
             inputs = [input for input in inputs if input not in self.in_flight]
-        own = [input for input in inputs if self.home.get(input) is worker]
-        new = [input for input in inputs if input not in self.home]
+        own = [input for input in inputs if self.home.get(images[input]) is worker]
+        new = [input for input in inputs if images[input] not in self.home]
         if own or new or worker.in_flight:
-            return chain(own, new)
-        return reversed(inputs)
+            return own + new
+        return self._worth_taking_over(queue, worker, inputs)
 
-    def _visit(self, queue: SweepQueue, worker: WorkerState, input: int, room: float, extra: int) -> Visit | None:
+    def _worth_taking_over(self, queue: SweepQueue, worker: WorkerState, inputs: list[int]) -> list[int]:
+        """Return the inputs that this worker would finish before their own does, though it must see them anew."""
+        images = queue.sweep.stage.images
+        done_in: dict[WorkerState, float] = {}  # seconds
+        for input in inputs:
+            home = self.home[images[input]]
+            done_in[home] = done_in.get(home, home.queued_seconds / 2) + len(queue.pending[input]) / queue.pace(home)
+
+        taken = []
+        seen = set()
+        own_seconds = 0.0
+        for input in reversed(inputs):
+            home = self.home[images[input]]
+            cells = len(queue.pending[input])
+            extra = 0 if images[input] in seen else queue.visit_cost
+            share = cells / 2 if queue.sweep.is_divisible else cells
+            if own_seconds + (share + extra) / queue.pace(worker) < done_in[home]:
+                taken.append(input)
+                seen.add(images[input])
+                own_seconds += (cells + extra) / queue.pace(worker)
+                done_in[home] -= cells / queue.pace(home)
+        return taken
+
+    def _visit(self, queue: SweepQueue, worker: WorkerState, input: int, room: float, parts: int) -> Visit | None:
+        """Take the first of so many parts of an input's cells."""
         own = self._take(queue, worker, input)
         if not len(own):
             return None
-        parts = min(ceil((len(own) + extra) / room * 3 / 4), len(own))
+        parts = min(parts, len(own))
         if parts > 1 and queue.sweep.is_divisible:
             own, rest = np.split(own, [len(own) // parts])
             queue.put(input, rest)
@@ -87,7 +118,7 @@ class ModelQueues:
                 if len(joining):
                     self._send(input, joining)
                     cells[other.sweep] = joining
-        self.home[input] = worker
+        self.home[queue.sweep.stage.images[input]] = worker
         return Visit(input, cells, struck_out(self.last_loss) if self.strikes[input] >= STRIKES else None)
 
     def _take(self, queue: SweepQueue, worker: WorkerState, input: int) -> Cells:

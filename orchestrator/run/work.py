@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.run.sweep import Cells, Sweep
-from orchestrator.search import SEARCHES
+from steering.datasets.samples import Sample
 from steering.hub import HubFiles
 from workers.worker import Description
 
@@ -37,6 +37,7 @@ class WorkerState:
     memory: int
     model: object = None  # the key of the one that it holds
     in_flight: int = 0  # units and tasks
+    queued_seconds: float = 0.0  # that those should take
     busy_seconds: float = 0.0  # of the units that it has been given since it loaded that model
 
 
@@ -87,7 +88,7 @@ class SweepQueue(Work):
     visit_cost: int  # of a sample that is new to the worker
     pending: dict[int, Cells] = field(default_factory=dict)  # by input key
     pending_pairs: int = 0
-    unclaimed: int = 0  # at most, as of the last refill
+    unclaimed: int = 0  # expected, as of the last refill
     is_settled: bool = False  # The sweep wanted nothing when last asked, and nothing has changed since.
     paces: dict[WorkerState, float] = field(default_factory=dict)  # as `guess`, measured
     rooms: dict[WorkerState, float] = field(default_factory=dict)  # what each worker's next unit may cost
@@ -95,11 +96,10 @@ class SweepQueue(Work):
 
     def __post_init__(self) -> None:
         self.usual_pace = self.guess
-        self.usual_share = SEARCHES.load(self.sweep.stage.search).usual_share
 
     @property
     def seconds_left(self) -> float:
-        return float(self.pending_pairs + self.usual_share * self.unclaimed) / self.usual_pace
+        return (self.pending_pairs + self.unclaimed) / self.usual_pace
 
     @property
     def is_exhausted(self) -> bool:
@@ -152,6 +152,11 @@ class Visit:
     def pairs(self) -> int:
         return sum(map(len, self.cells.values()))
 
+    @property
+    def sample(self) -> Sample:
+        stage = next(iter(self.cells)).stage
+        return stage.samples[stage.columns[self.input][0]]
+
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
@@ -167,3 +172,8 @@ class Assignment:
     @property
     def pairs(self) -> int:
         return sum(visit.pairs for visit in self.visits)
+
+    @property
+    def estimate(self) -> float:
+        """The seconds that a typical device would take, whatever this worker's pace."""
+        return self.cost / self.work.guess if isinstance(self.work, SweepQueue) else self.seconds

@@ -1,109 +1,29 @@
-"""Searches: which (cell, sample) pairs must run before each group's winner is known. Pure functions of a board."""
+"""Searches: which (cell, sample) pairs must run before each group's winner is known. They only read a board."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-
-import numpy as np
-from numpy.typing import NDArray
-
+from orchestrator.search.board import Board, Pairs, Totals
 from steering.registry import Registry
 
-SEARCHES = Registry("search", {name: f"orchestrator.search.{name}:SEARCH" for name in ("full", "exact", "halving")})
-WORST = 1_000_000  # The loss of a wrong answer. Whole numbers keep sums, and so ties, exact.
-FAILED = WORST + 1  # A cell must not gain by failing, nor win a tie.
-UNKNOWN = -1
-BASELINE = 0  # its row
-
-Pairs = NDArray[np.bool_]  # [cells, samples]
-Indices = NDArray[np.integer]
-Counts = NDArray[np.int64]  # [cells]
+NAMES = ("guided", "exact", "full", "halving")
+SEARCHES = Registry("search", {name: f"orchestrator.search.{name}:{name.capitalize()}Search" for name in NAMES})
 
 
-def loss_of(shares: NDArray[np.floating]) -> NDArray[np.int64]:
-    """`shares` are scores as shares of the best that there is."""
-    return np.rint((1 - shares) * WORST).clip(0).astype(np.int64)
-
-
-def rows_of_groups(sizes: Sequence[int]) -> list[slice]:
-    starts = np.cumsum([BASELINE + 1, *sizes]).tolist()
-    return [slice(start, stop) for start, stop in pairwise(starts)]
-
-
-@dataclass(frozen=True)
-class Totals:
-    """A board's rows, added up. That is enough to name the leaders and to bound the work left."""
-
-    loss: Counts
-    known: Counts
-    taken: Counts
-    samples: int
-    groups: Sequence[slice]
-
-    @classmethod
-    def empty(cls, group_sizes: Sequence[int], samples: int) -> "Totals":
-        loss, known, taken = np.zeros((3, 1 + sum(group_sizes)), np.int64)
-        return cls(loss, known, taken, samples, rows_of_groups(group_sizes))
-
-    def add(self, rows: Indices, loss: NDArray[np.int64]) -> None:
-        np.add.at(self.loss, rows, loss)
-        np.add.at(self.known, rows, 1)
-        np.add.at(self.taken, rows, 1)
-
-    @property
-    def untaken(self) -> Counts:
-        return self.samples - self.taken
-
-    def leader(self, group: slice) -> int:
-        """Return the row with the least loss among those that have seen the most samples."""
-        order = np.lexsort((self.loss[group], -self.known[group]))
-        return int(group.start + order[0])
-
-
-@dataclass(frozen=True)
-class Board:
-    """What is known of every pair in a stage. A row is a cell, and a column is a sample."""
-
-    loss: NDArray[np.int32]  # [cells, samples]
-    taken: Pairs  # answered, failed, or on its way
-    margin: NDArray[np.float32]  # [samples]: how sure the baseline was
-    groups: Sequence[slice]  # of rows, each in the order that breaks ties
-
-    @classmethod
-    def empty(cls, group_sizes: Sequence[int], samples: int) -> "Board":
-        shape = (1 + sum(group_sizes), samples)
-        return cls(
-            loss=np.full(shape, UNKNOWN, np.int32),
-            taken=np.zeros(shape, bool),
-            margin=np.ones(samples, np.float32),
-            groups=rows_of_groups(group_sizes),
-        )
-
-    def record(self, rows: Indices, columns: Indices | int, shares: NDArray[np.floating]) -> None:
-        self.loss[rows, columns] = loss_of(shares)
-        self.taken[rows, columns] = True
-
-    def known(self, rows: slice = slice(None)) -> Pairs:
-        return self.loss[rows] != UNKNOWN
-
-    def totals(self) -> Totals:
-        samples = self.loss.shape[1]
-        known = np.count_nonzero(self.known(), axis=1)
-        loss = self.loss.sum(axis=1, dtype=np.int64) - UNKNOWN * (samples - known)
-        return Totals(loss, known, np.count_nonzero(self.taken, axis=1), samples, self.groups)
-
-
-def leader(board: Board, group: slice) -> int:
-    return board.totals().leader(group)
-
-
-def all_untaken(totals: Totals) -> int:
-    return int(totals.untaken.sum())
-
-
-@dataclass(frozen=True)
 class Search:
-    wanted: Callable[[Board], Pairs]  # The search is over when this is empty and nothing is on its way.
-    winner: Callable[[Board, slice], int] = leader
-    remaining: Callable[[Totals], int] = all_untaken  # the most pairs that it may yet want
-    usual_share: float = 1.0  # of those, for estimates
+    def __init__(self, board: Board) -> None:
+        self.board = board
+
+    def wanted(self) -> Pairs:
+        """The search is over when this is empty and nothing is on its way."""
+        raise NotImplementedError
+
+    def winner(self, group: slice) -> int:
+        return self.board.totals().leader(group)
+
+    @staticmethod
+    def remaining(totals: Totals) -> int:
+        """The most pairs that it may yet want."""
+        return int(totals.untaken.sum())
+
+    @classmethod
+    def expected(cls, totals: Totals) -> int:
+        """About how many pairs it will yet want."""
+        return cls.remaining(totals)

@@ -7,7 +7,8 @@ answer next. All else here only decides the order of work, and cannot change the
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.search import BASELINE, WORST, Board, Pairs, Search, Totals
+from orchestrator.search import Search
+from orchestrator.search.board import BASELINE, WORST, Board, Pairs, Totals
 
 # How far past the leader's loss a round takes cells. Small rounds share less work, but while the leader has made
 # hardly any mistake, one more is enough to put a cell behind.
@@ -20,15 +21,30 @@ LEAST_EXPECTED = 0.03  # Even the easiest sample trips some cells, and a round m
 USUAL_SHARE = 0.35  # of all pairs, at a baseline near 75%
 
 
-def wanted(board: Board) -> Pairs:
-    want = np.zeros_like(board.taken)
-    want[BASELINE] = ~board.taken[BASELINE]
-    if want.any():  # The baseline goes first, to tell hard samples from easy ones.
+class ExactSearch(Search):
+    def wanted(self) -> Pairs:
+        board = self.board
+        want = np.zeros_like(board.taken)
+        want[BASELINE] = ~board.taken[BASELINE]
+        if want.any():  # The baseline goes first, to tell hard samples from easy ones.
+            return want
+        totals = board.totals()
+        for group in board.groups:
+            want[group] = _next_round(board, totals, group)
         return want
-    totals = board.totals()
-    for group in board.groups:
-        want[group] = _next_round(board, totals, group)
-    return want
+
+    @staticmethod
+    def remaining(totals: Totals) -> int:
+        pairs = totals.untaken[BASELINE]
+        for group in totals.groups:
+            alive, _ = contenders(totals, group)
+            pairs += totals.untaken[group][alive].sum()
+        return int(pairs)
+
+    @classmethod
+    def expected(cls, totals: Totals) -> int:
+        baseline = int(totals.untaken[BASELINE])
+        return baseline + round(USUAL_SHARE * (cls.remaining(totals) - baseline))
 
 
 def _next_round(board: Board, totals: Totals, group: slice) -> Pairs:
@@ -78,21 +94,10 @@ def contenders(totals: Totals, group: slice) -> tuple[NDArray[np.bool_], float]:
 
 def expected_loss(board: Board, group: slice) -> NDArray[np.float64]:
     """Guess each sample's loss from the cells that have seen it, or else from the baseline and how sure that was."""
-    flips = 0.5 * np.exp(-np.nan_to_num(board.margin.astype(np.float64), nan=1.0))
+    flips = 0.5 * np.exp(-np.nan_to_num(np.abs(board.margin[BASELINE], dtype=np.float64), nan=1.0))
     baseline = board.loss[BASELINE].clip(0)
     prior = baseline * (1 - flips) + (WORST - baseline) * flips
     seen = (board.loss[group].clip(0).sum(axis=0, dtype=np.int64) + 2 * prior) / (board.known(group).sum(axis=0) + 2)
     # Whole numbers, so that `wanted` adds them up without rounding.
     expected: NDArray[np.float64] = np.rint(seen * (1 - LEAST_EXPECTED) + LEAST_EXPECTED * WORST)
     return expected
-
-
-def remaining(totals: Totals) -> int:
-    pairs = totals.untaken[BASELINE]
-    for group in totals.groups:
-        alive, _ = contenders(totals, group)
-        pairs += totals.untaken[group][alive].sum()
-    return int(pairs)
-
-
-SEARCH = Search(wanted, remaining=remaining, usual_share=USUAL_SHARE)

@@ -1,5 +1,9 @@
 """Full search: every cell on every sample."""
 
 from orchestrator.search import Search
+from orchestrator.search.board import Pairs
 
-SEARCH = Search(wanted=lambda board: ~board.taken)
+
+class FullSearch(Search):
+    def wanted(self) -> Pairs:
+        return ~self.board.taken

@@ -6,7 +6,8 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.search import BASELINE, UNKNOWN, Board, Pairs, Search, Totals
+from orchestrator.search import Search
+from orchestrator.search.board import BASELINE, UNKNOWN, Board, Pairs, Totals
 
 FIRST_RUNG = 8  # the fewest samples on which a cell may be dropped
 
@@ -35,33 +36,32 @@ def rungs(board: Board, group: slice) -> Iterator[Rung]:
         ranking = rows[np.argsort(loss, kind="stable")]
 
 
-def wanted(board: Board) -> Pairs:
-    want = np.zeros_like(board.taken)
-    want[BASELINE] = True
-    for group in board.groups:
-        for rows, columns in rungs(board, group):
-            pairs = np.ix_(rows, columns)
-            want[pairs] = True
-            if (board.loss[pairs] == UNKNOWN).any():
-                break
-    return want & ~board.taken
+class HalvingSearch(Search):
+    def wanted(self) -> Pairs:
+        board = self.board
+        want = np.zeros_like(board.taken)
+        want[BASELINE] = True
+        for group in board.groups:
+            for rows, columns in rungs(board, group):
+                pairs = np.ix_(rows, columns)
+                want[pairs] = True
+                if (board.loss[pairs] == UNKNOWN).any():
+                    break
+        return want & ~board.taken
 
+    def winner(self, group: slice) -> int:
+        board = self.board
+        *_, (finalists, _) = rungs(board, group)
+        return int(finalists[board.loss[finalists].sum(axis=1, dtype=np.int64).argmin()])
 
-def winner(board: Board, group: slice) -> int:
-    *_, (finalists, _) = rungs(board, group)
-    return int(finalists[board.loss[finalists].sum(axis=1, dtype=np.int64).argmin()])
-
-
-def remaining(totals: Totals) -> int:
-    """This takes it that the cells which have seen the most samples are those that go on."""
-    pairs = totals.untaken[BASELINE]
-    for group in totals.groups:
-        taken = np.sort(totals.taken[group])[::-1]
-        needed = np.zeros_like(taken)
-        for cells, samples in rung_sizes(len(taken), totals.samples):
-            needed[:cells] = samples
-        pairs += (needed - taken).clip(0).sum()
-    return int(pairs)
-
-
-SEARCH = Search(wanted, winner, remaining)
+    @staticmethod
+    def remaining(totals: Totals) -> int:
+        """This takes it that the cells which have seen the most samples are those that go on."""
+        pairs = totals.untaken[BASELINE]
+        for group in totals.groups:
+            taken = np.sort(totals.taken[group])[::-1]
+            needed = np.zeros_like(taken)
+            for cells, samples in rung_sizes(len(taken), totals.samples):
+                needed[:cells] = samples
+            pairs += (needed - taken).clip(0).sum()
+        return int(pairs)

@@ -43,10 +43,9 @@ class StudyContext:
             self.complain(f"it has {cells:,} cells, and the limit is {MOST_CELLS:,}; narrow it, or split it")
         return cells <= MOST_CELLS
 
-    def allows_pairs(self, cells: int, dataset: Dataset) -> bool:
-        samples = len(dataset.split("train"))
+    def allows_pairs(self, cells: int, samples: int, dataset: str, split: str) -> bool:
         if cells * samples > MOST_PAIRS:
-            size = f"{cells:,} cells on the {samples:,} train samples of {dataset.name} make {cells * samples:,} pairs"
+            size = f"{cells:,} cells on the {samples:,} {split} samples of {dataset} make {cells * samples:,} pairs"
             self.complain(f"{size}, and the limit is {MOST_PAIRS:,}; narrow the grid, or use fewer samples")
         return cells * samples <= MOST_PAIRS
 

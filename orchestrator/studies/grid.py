@@ -37,7 +37,7 @@ class Study(StudySpec):
     like: Several[str] | None = None
     seeds: PositiveInt = 3
     instructions: PositiveInt | None = None
-    search: str = "exact"
+    search: str = "guided"
 
 
 def design(context: StudyContext, study: Study) -> Iterator[Selection]:
@@ -62,7 +62,7 @@ def design(context: StudyContext, study: Study) -> Iterator[Selection]:
         return
     targets_images = "image" in study.targets and methods != ["prompt"]
     for subject, dataset in product(subjects, datasets):
-        if not context.allows_pairs(sizes[subject], dataset):
+        if not context.allows_pairs(sizes[subject], len(dataset.split("train")), dataset.name, "train"):
             return
         context.check_images(subject, dataset.name, dataset.samples, targets_images)
         context.check_donors(dataset, methods)
@@ -142,9 +142,8 @@ def _controls(
     first_seed = context.job.spec.seed
     for like, seed in product(alphas, range(first_seed, first_seed + study.seeds)):
         alike = next(iter(context.recipes(subject, concept, like, layers).values()), None) if like else None
-        sentences = (
-            concept.sentences or ResidualNorms.of(subject.backbone).sentences
-        )  # Any show the width and the depth.
+        # A random vector reads sentences only to learn the backbone's width and depth, so any will do.
+        sentences = concept.sentences or ResidualNorms.of(subject.backbone).sentences
         recipe = RandomRecipe(subject.backbone, sentences, "random", seed, alike)
         yield dict.fromkeys(layers, recipe), list(dict.fromkeys(alphas[like]))
 

@@ -146,13 +146,21 @@ def _design(job: ResolvedJob, names: Sequence[str]) -> tuple[dict[str, list[Expe
                 kind = STUDIES.load(str(given.get("kind", "grid")))
                 study = job.file.parse(kind.Study, given, "studies", name)
                 if study:
-                    studies[name] = list(kind.design(StudyContext(name, job, experiments_of), study))
+                    context = StudyContext(name, job, experiments_of)
+                    studies[name] = list(kind.design(context, study))
+                    _check_sizes(context, studies[name])
                     settings[name] = study.model_dump(mode="json", by_alias=True)
         return studies.setdefault(name, [])
 
     for name in names:
         experiments_of(name)
     return studies, settings
+
+
+def _check_sizes(context: StudyContext, experiments: Sequence[Experiment]) -> None:
+    for experiment in experiments:
+        for stage in experiment.stages:
+            context.allows_pairs(sum(stage.group_sizes), len(stage.samples), stage.dataset, stage.split)
 
 
 def _as_stored(job: ResolvedJob, stages: Sequence[Stage], studies: dict[str, Any]) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Study(StudySpec):
     examples: Shots = 14
     open_triplet: Literal["other", "asked"] = "other"
     layers: Layers | None = None
-    search: str = "exact"
+    search: str = "guided"
     sae_layer: NonNegativeInt = 20
     strength: float = 50.0
     max_new_tokens: PositiveInt = 8

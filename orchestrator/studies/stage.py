@@ -1,5 +1,6 @@
 """What a study asks for: stages of answers, and readings of a backbone."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,11 +49,23 @@ class Stage:
 
     @cached_property
     def columns(self) -> dict[int, list[int]]:
-        """The samples' places, by input key. Samples that ask the same thing share one reply."""
-        columns: dict[int, list[int]] = {}
+        """The samples' places, by input key. Samples that ask the same thing share one reply.
+
+        The inputs with one image stand together, so that a worker gets them together.
+        """
+        by_image: dict[int, dict[int, list[int]]] = defaultdict(dict)
         for column, sample in enumerate(self.samples):
-            columns.setdefault(sample.key, []).append(column)
-        return columns
+            by_image[sample.image_key].setdefault(sample.key, []).append(column)
+        return {input: columns for of_image in by_image.values() for input, columns in of_image.items()}
+
+    @cached_property
+    def images(self) -> dict[int, int]:
+        """Each input's image key."""
+        return {sample.key: sample.image_key for sample in self.samples}
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return tuple(self.labels.values())
 
     @property
     def labels(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ from steering.datasets.pictures import Picture
 from steering.errors import InputError
 from steering.identity import key
 from steering.metrics import Corpus, Rubric, choice, load_metric
+from steering.metrics.answers import AnswerSet, answer_set
 from steering.plugins import Plugin
 
 LEADING_PLACEHOLDERS = re.compile(rf"(?:{PLACEHOLDER}\s*)+")
@@ -39,6 +40,15 @@ class Sample:
     def fixed(self) -> bool:
         """Whether each cell must run in one fixed way, so that its reply reproduces even in bfloat16."""
         return self.split == "test"
+
+    @cached_property
+    def answer_set(self) -> AnswerSet:
+        return answer_set(self.rubric, self.question)
+
+    @cached_property
+    def image_key(self) -> int:
+        """Samples with the same images have the same one. A sample with no image has its own."""
+        return key("images", [picture.key for picture in self.pictures]) if self.pictures else self.key
 
     @cached_property
     def key(self) -> int:

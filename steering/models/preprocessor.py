@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 
 from steering.datasets import PLACEHOLDER, pictures
 from steering.errors import InputError, SampleError
+from steering.models.answer_tokens import AnswerTokens
 from steering.models.checkpoint import Checkpoint
 from steering.models.control_tokens import Escaper
 from steering.models.families import Family
@@ -64,6 +65,7 @@ class Preprocessor:
 
     def __post_init__(self) -> None:
         self.escaper = Escaper(self.tokenizer)  # It changes the tokenizer, so it is made before any thread uses that.
+        self.answer_tokens = lru_cache(maxsize=1024)(partial(AnswerTokens.of, self.tokenizer))
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> "Preprocessor":

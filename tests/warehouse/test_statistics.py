@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from orchestrator.search import SEARCHES, Board
+from orchestrator.search import SEARCHES
+from orchestrator.search.board import Board
 from tests.warehouse.made_up import Job, right_and_wrong, rows
 
 COUNTS = [(0, 0), (4, 0), (5, 0), (0, 5), (12, 4), (7, 7), (900, 830)]
@@ -128,6 +129,7 @@ def test_the_metric_decides_the_test_and_not_the_scores_that_it_gave(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_with_no_true_effect_correlated_questions_on_one_image_get_at_most_one_star_in_twenty(tmp_path):
     """Each of 30 images has one to six questions, and four in five of them go as their image does."""
     rng = np.random.default_rng(0)
@@ -146,20 +148,22 @@ def test_with_no_true_effect_correlated_questions_on_one_image_get_at_most_one_s
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 @pytest.mark.parametrize(
     ("levels", "trials"), [([0, 1], 1200), ([0, 0.3, 0.6, 0.9, 1], 400)], ids=["right or wrong", "graded"]
 )
 def test_with_no_true_effect_choosing_then_testing_stars_at_most_one_in_twenty(tmp_path, levels, trials):
     """Each of 24 cells redraws some of the baseline's scores. The winner on train looks good there, by luck alone."""
-    rng, search, job = np.random.default_rng(0), SEARCHES.load("exact"), Job()
+    rng, job = np.random.default_rng(0), Job()
     metric = "exact" if levels == [0, 1] else "vqa"
     for trial in range(trials):
         baseline, redrawn = rng.choice(levels, 100), rng.choice(levels, (25, 100))
         scores = np.where(rng.random(redrawn.shape) < 0.5, redrawn, baseline)
         board = Board.empty([24], 40)
-        while (wanted := search.wanted(board)).any():
+        search = SEARCHES.load("exact")(board)
+        while (wanted := search.wanted()).any():
             board.record(*np.nonzero(wanted), scores[:, :40][wanted])
-        unsteered, chosen = scores[[0, search.winner(board, board.groups[0])]].tolist()
+        unsteered, chosen = scores[[0, search.winner(board.groups[0])]].tolist()
         job.result(unsteered[40:], chosen[40:], (unsteered[:40], chosen[:40]), dataset=str(trial), metric=metric)
     with job.open(tmp_path) as connection:
         [row] = rows(connection, "SELECT count_if(p_value < 0.05) AS stars, avg(tuning_gain) AS luck FROM entries")

@@ -68,7 +68,7 @@ def test_the_prompt_is_the_one_that_transformers_would_make_and_its_image_can_be
 def test_qwen3_vl_really_injects_and_qwen_really_has_positions_in_three_axes(load):
     engine = load(ForkEngine, "qwen3_vl")
     engine.answer([Request(99, (tiny.noise(0),), "Why?", 2, [None])])
-    layout = engine.cache.visit(99).layout
+    layout = engine.samples.cache.visit(99).layout
     assert set(layout.injections) == {1, 2}
     fastest = layout.frames["full_attention"].cos[: len(layout), 0].cpu()[layout.tokens.is_image]
     assert len(fastest.unique()) == 1  # All of an image's tokens are at one time.

@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
+from steering.metrics.answers import Answer
 from tests import tiny
 from tests.workers.grid import requests, texts
-from workers.edits import Steer
+from workers.edits import Knockout, Steer
 from workers.engine import NOT_FINITE, Request, Setup
-from workers.fork import attention, cells
+from workers.fork import attention, cells, samples
 from workers.fork import engine as fork
 from workers.fork.engine import ForkEngine
 from workers.fork.memory import Budget
@@ -47,7 +49,7 @@ def test_replies_equal_the_reference(load, expected, family, fixed):
 @every_family
 @pytest.mark.parametrize("longest_draft", [0, 20])
 def test_a_draft_changes_no_reply(load, expected, family, longest_draft, monkeypatch):
-    monkeypatch.setattr(cells, "LONGEST_DRAFT", longest_draft)
+    monkeypatch.setattr(samples, "LONGEST_DRAFT", longest_draft)
     assert texts(load(ForkEngine, family).answer(requests(family))) == expected(family)
 
 
@@ -72,7 +74,7 @@ def test_the_attention_that_gpus_use_changes_no_reply(load, expected, family, mo
 def test_revisits_reuse_the_vision_output_and_change_no_reply(load, expected, family, monkeypatch):
     engine = load(ForkEngine, family)
     visits = [engine.answer([replace(r, edits=r.edits[1:20]) for r in requests(family)])]
-    monkeypatch.delattr(fork, "record")
+    monkeypatch.delattr(samples, "record")
     for part in (slice(0, 1), slice(20, None)):
         visits.append(engine.answer([replace(r, edits=r.edits[part]) for r in requests(family)]))
     assert texts([b + a + c for a, b, c in zip(*visits, strict=True)]) == expected(family)
@@ -89,12 +91,12 @@ def test_running_out_of_memory_shrinks_the_batch(load, expected, monkeypatch):
 
 
 def test_a_sample_that_never_fits_fails_alone(load, expected, monkeypatch):
-    def record(model, prompt, max_new_tokens, real=fork.record):
+    def record(model, prompt, max_new_tokens, real=samples.record):
         if max_new_tokens == 20:
             raise torch.OutOfMemoryError
         return real(model, prompt, max_new_tokens)
 
-    monkeypatch.setattr(fork, "record", record)
+    monkeypatch.setattr(samples, "record", record)
     first, second, third = load(ForkEngine, "llama").answer(requests("llama"))
     assert all("too little memory" in reply.error for reply in second)
     assert texts([first, third]) == expected("llama")[::2]
@@ -109,6 +111,7 @@ def test_a_compiler_that_fails_costs_no_answer(load, expected, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 @pytest.mark.parametrize("family", ["idefics3", "paligemma"])
 def test_compiled_kernels_change_no_reply(load, expected, family, monkeypatch):
     torch.compiler.reset()
@@ -134,19 +137,62 @@ def test_alpha_zero_is_really_computed(load):
 
 @every_family
 def test_fixed_replies_do_not_depend_on_their_company_in_bfloat16(load, family):
-    batch = requests(family, alphas=[0.5], fixed=True)
-    together = texts(load(ForkEngine, family, "bfloat16").answer(batch))
+    batch = requests(family, alphas=[0.5], fixed=True, watched=("a", "7"))
+    together = load(ForkEngine, family, "bfloat16").answer(batch)
     engine = load(ForkEngine, family, "bfloat16")
     engine.answer(requests(family))
     apart = [[engine.answer([replace(r, edits=[steer])])[0][0] for steer in r.edits] for r in batch]
-    assert texts(apart) == together
+    assert apart == together
+    assert len({reply.probabilities[0] for sample in together for reply in sample}) > 10
 
 
-@every_family
-def test_the_baseline_margin_equals_the_reference(load, family):
-    request = replace(requests(family)[0], edits=[None])
-    [[ours]], [[theirs]] = (load(engine, family).answer([request]) for engine in (ForkEngine, ReferenceEngine))
-    assert ours.margin == pytest.approx(theirs.margin, abs=1e-3)
+@pytest.mark.parametrize("family", ["idefics3", "gemma2"])
+@pytest.mark.parametrize("fixed", [False, True])
+def test_the_answers_log_probabilities_equal_the_reference(load, family, fixed):
+    request = replace(requests(family, alphas=[6.0], fixed=fixed)[1], max_new_tokens=6)
+    [said] = texts(load(ForkEngine, family).answer([request]))
+    names = [min(reply[1] for reply in said if len(reply) > 1 and reply[0] != reply[1]), "z"]
+    request = replace(request, answers=tuple(Answer(name, (name,)) for name in names))
+    [ours], [theirs] = (load(engine, family).answer([request]) for engine in (ForkEngine, ReferenceEngine))
+    assert [reply.logprobs for reply in ours] == [
+        reply.logprobs and pytest.approx(reply.logprobs, abs=2e-3) for reply in theirs
+    ]
+    assert any(reply.logprobs and reply.text[0] not in names for reply in ours)
+
+
+def on_one_image(family, **settings):
+    first, *others = requests(family, alphas=[-12.0, 0.0, 1.0], **settings)
+    edits = [*first.edits, Knockout(0)]
+    return [replace(r, images=first.images, edits=edits[: len(edits) - 3 * r.key]) for r in (first, *others)]
+
+
+@pytest.mark.parametrize("family", ["idefics3", "paligemma", "gemma3", "qwen3_vl"])
+@pytest.mark.parametrize("fixed", [False, True])
+def test_questions_on_one_image_see_it_once_and_equal_the_reference(load, family, fixed, monkeypatch):
+    batch = [replace(r, max_new_tokens=5) for r in on_one_image(family, fixed=fixed)]
+    engine = load(ForkEngine, family)
+    monkeypatch.setattr(samples, "record", Mock(wraps=samples.record))
+    assert texts(engine.answer(batch)) == texts(load(ReferenceEngine, family).answer(batch))
+    assert samples.record.call_count == 1
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_each_cell_reads_a_causal_models_image_once_for_all_its_questions(load, fixed, monkeypatch):
+    batch = on_one_image("idefics3", fixed=fixed)
+    steers = [edit for edit in batch[-1].edits[1:] if edit.target == "both" and edit.alpha]
+    monkeypatch.setattr(cells, "branch", Mock(wraps=cells.branch))
+    texts(load(ForkEngine, "idefics3").answer([replace(r, edits=steers) for r in batch]))
+    calls = [call.args for call in cells.branch.call_args_list]
+    reading_image = [
+        edit for _, trunk, span, _, edits, *_ in calls for edit in edits if span.start < trunk.layout.opening
+    ]
+    assert len(reading_image) == len(steers)
+
+
+def test_fixed_replies_do_not_depend_on_other_questions_about_their_image_in_bfloat16(load):
+    batch = on_one_image("idefics3", fixed=True, watched=("a", "7"))
+    together = load(ForkEngine, "idefics3", "bfloat16").answer(batch)
+    assert together == [load(ForkEngine, "idefics3", "bfloat16").answer([request])[0] for request in batch]
 
 
 @pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])

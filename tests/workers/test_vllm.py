@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 from steering.errors import InputError
+from steering.metrics.answers import DIGITS
 from steering.models.checkpoint import pin
 from tests import smol, tiny
 from tests.project import Project
@@ -35,12 +37,18 @@ def setup(checkpoint, processor=None, **options):
 
 def assert_equal_replies(setup, batch):
     with closing(VllmEngine.load(setup)) as engine:
-        assert texts(engine.answer(batch)) == texts(ReferenceEngine.load(setup).answer(batch))
+        ours = engine.answer(batch)
+    theirs = ReferenceEngine.load(setup).answer(batch)
+    assert texts(ours) == texts(theirs)
+    for our, their in zip(chain(*ours), chain(*theirs), strict=True):
+        assert our.logprobs == (their.logprobs and pytest.approx(their.logprobs, abs=0.01))
 
 
 @pytest.mark.parametrize("family", ["idefics3", "llama", "gemma2", "qwen3"])
 def test_replies_equal_the_reference(checkpoint, family):
-    assert_equal_replies(setup(checkpoint(family, tied=family == "gemma2"), **CRAMPED), requests(family))
+    assert_equal_replies(
+        setup(checkpoint(family, tied=family == "gemma2"), **CRAMPED), requests(family, answers=DIGITS)
+    )
 
 
 def test_compiled_graphs_steer_too(checkpoint):
@@ -59,7 +67,10 @@ def test_the_second_model_runner_which_gpus_use(checkpoint, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("triton_on_cpu")), prepend=os.pathsep)
     options = CRAMPED | {"kernel_config": {"enable_jit_warmup": False}}
-    batch = [replace(request, edits=request.edits[2:5], max_new_tokens=3) for request in requests("llama")[:2]]
+    batch = [
+        replace(request, edits=request.edits[2:5], max_new_tokens=3)
+        for request in requests("llama", answers=DIGITS)[:2]
+    ]
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # vLLM looks for Triton once, when it is imported.
         fresh.submit(assert_equal_replies, setup(checkpoint("llama"), **options), batch).result()
 
@@ -83,7 +94,6 @@ def test_failures_alpha_zero_and_unloading(checkpoint):
     assert "corrupt" in corrupt[0].error
     assert "max_model_len" in too_long[0].error
     assert [reply.error for reply in mixed] == [NOT_FINITE, "the target 'image' selects no token of this prompt", None]
-    assert mixed[2].margin >= 0
     [replies] = texts(engine.answer(requests("idefics3", alphas=[0.0])[:1]))
     assert set(replies) == {replies[0]}
 

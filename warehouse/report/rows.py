@@ -44,16 +44,16 @@ def with_gain(score: float | None, gain: float | None, stars: str = "") -> str:
 
 
 def stars_caption(entries: Sequence[Row]) -> str:
-    is_approximate = any(entry.search == "halving" for entry in entries)
-    approximate = " Chosen by approximate search." if is_approximate else ""
+    searches = " or ".join(sorted({entry.search for entry in entries if entry.search}))
+    chosen = f" Chosen by {searches} search." if searches else ""
     used = {entry.test for entry in entries if entry.p_value is not None}
     if not used:
-        return f"Nothing has been tested yet.{approximate}"
+        return f"Nothing has been tested yet.{chosen}"
     tests = " or ".join(name for test, name in TESTS.items() if test in used)
     strict = "the exact or permutation test and " if "bootstrap" in used else ""
     is_grouped = any(entry.groups and entry.groups < entry.size for entry in entries)
     unit = " Samples that share an image, a group or a question count as one." if is_grouped else ""
     return (
         f"* p < {SIGNIFICANCE} against the baseline, in a one-sided {tests}. "
-        f"{SURVIVES} Survives {strict}Holm's correction over the table.{unit}{approximate}"
+        f"{SURVIVES} Survives {strict}Holm's correction over the table.{unit}{chosen}"
     )

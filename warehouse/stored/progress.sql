@@ -6,7 +6,9 @@ CREATE TABLE stored.progress (
     state VARCHAR NOT NULL,  -- running, finished or stopped
     answered BIGINT NOT NULL,
     failed BIGINT NOT NULL,
-    remaining BIGINT NOT NULL,  -- at most
+    remaining BIGINT NOT NULL,  -- expected, in the whole job
     rate DOUBLE,  -- answers a second, lately
-    model_loads INTEGER NOT NULL  -- by all workers together
+    model_loads INTEGER NOT NULL,  -- by all workers together
+    stage VARCHAR,  -- the most urgent one that is running
+    seconds_left DOUBLE
 );

@@ -4,7 +4,8 @@ CREATE TABLE stored.replies (
     cell BIGINT NOT NULL,
     input BIGINT NOT NULL,
     reply VARCHAR NOT NULL,
-    margin FLOAT,  -- for the baseline: how far its first token led the runner-up, in logits
+    margin FLOAT,  -- only from before format 4: how far the baseline's first token led the runner-up, in logits
     probabilities FLOAT[],  -- of the sample's watched words
-    runtime VARCHAR DEFAULT ''  -- for a test reply: the kind of device, and the versions of torch and transformers
+    runtime VARCHAR DEFAULT '',  -- for a test reply: the kind of device, and the versions of torch and transformers
+    logprobs MAP(VARCHAR, FLOAT)  -- of the question's fixed answers, at the first token that begins one
 );

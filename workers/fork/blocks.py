@@ -1,6 +1,7 @@
 """The language stack's own modules, opened at attention so that branches can share keys and values."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +10,10 @@ from torch import Tensor, nn
 
 from steering.models.families import STACKS
 from steering.models.model import Model, capped
+from workers.edits import Adapter, ModelEdit
 from workers.fork.attention import Weigh, adjusted, weigh
 from workers.fork.layout import block_kinds
+from workers.hooks import adapted
 
 
 class Block(nn.Module):
@@ -112,7 +115,6 @@ class Decoder:
         self.embed = stack.get_input_embeddings()
         self.norm = stack.norm
         self.cap = model.cap
-        self.end_ids = frozenset(model.preprocessor.end_ids)
 
     def projection(self, layer: int, name: str) -> nn.Module:
         return {"q_proj": self.blocks[layer].query, "v_proj": self.blocks[layer].key_value}[name]
@@ -120,14 +122,5 @@ class Decoder:
     def logits(self, hidden: Tensor) -> Tensor:
         return capped(self.network.lm_head(self.norm(hidden)), self.cap)
 
-    def ends(self, reply: list[int], max_new_tokens: int) -> bool:
-        return reply[-1] in self.end_ids or reply[-1] == NO_TOKEN or len(reply) >= max_new_tokens
-
-
-NO_TOKEN = -1
-
-
-def greedy(logits: Tensor) -> Tensor:
-    """Return the likeliest tokens, or NO_TOKEN where the logits are not finite."""
-    best, tokens = logits.max(-1)
-    return torch.where(best.isfinite(), tokens, NO_TOKEN)
+    def adapted(self, edit: ModelEdit | None) -> AbstractContextManager[None]:
+        return adapted(edit, self.projection, self.network) if isinstance(edit, Adapter) else nullcontext()

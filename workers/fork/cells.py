@@ -1,104 +1,131 @@
-"""Answer the cells of one sample from its trunk: each alone, or in batches."""
+"""Read the prompt for each cell, from its sample's trunk, and hand it on to be decoded."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
-
-from steering.errors import SampleError
-from workers.edits import Adapter, Knockout, ModelEdit, Steer
-from workers.fork.blocks import NO_TOKEN, Decoder, Kernels, greedy
+from workers.edits import Knockout, ModelEdit
+from workers.fork.blocks import Decoder, Kernels
 from workers.fork.decode import Branch, DecodeQueue
+from workers.fork.fixed import FixedQueue, Row
 from workers.fork.layout import Layout
 from workers.fork.memory import Budget
 from workers.fork.prefill import EAGER, KeysValues, Span, Trunk, branch, extended
-from workers.hooks import adapted
+from workers.generation import Generation, greedy
 
-LONGEST_DRAFT = 10  # Few cells repeat a longer reply word for word, and every cell would pay to read it.
 BATCH_TOKENS = {"cpu": 2400, "cuda": 32768}  # What fits a CPU's cache, or keeps a GPU busy.
 
 
-def draft_from(baseline: list[int]) -> list[int]:
-    return baseline if len(baseline) <= LONGEST_DRAFT and NO_TOKEN not in baseline else []
+@dataclass(eq=False)
+class Question:
+    """One prompt, with the cells that are to answer it."""
+
+    trunk: Trunk
+    fixed: dict[ModelEdit | None, Generation] = field(default_factory=dict)  # Their replies must reproduce.
+    batched: dict[ModelEdit, Generation] = field(default_factory=dict)
+    draft: list[int] = field(default_factory=list)  # the baseline's reply, which the trunk has read but for its end
 
 
 class Brancher:
+    """Its methods take questions that have one opening, which each cell reads once for all of them."""
+
     def __init__(self, decoder: Decoder, kernels: Kernels, budget: Budget) -> None:
         self.decoder = decoder
         self.kernels = kernels
         self.budget = budget
         self.queue = DecodeQueue(decoder, kernels, budget.decoding)
+        self.fixed_queue = FixedQueue(decoder, budget.decoding)
         self.seconds = 0.0  # spent on batches
 
-    def alone(self, trunk: Trunk, edit: ModelEdit | None, may_wait: bool = False) -> tuple[list[int], Tensor]:
-        """Run one cell with the shapes of the trunk, so that in any dtype it differs from the baseline only by its
-        edit. Return its reply, which the queue will finish if it may wait, and the logits of its first token."""
-        decoder = self.decoder
+    def read_fixed(self, questions: Sequence[Question]) -> None:
+        """Run each cell by itself in the trunk's shapes, so that it differs from the baseline only by its edit."""
+        for edit in dict.fromkeys(edit for question in questions for edit in question.fixed):
+            asking = [question for question in questions if edit in question.fixed]
+            with self.decoder.adapted(edit):
+                opening = self._read_opening(asking[0].trunk, 0, [edit], EAGER) if edit else None
+                caches = [self._keys_and_values(question.trunk, edit, opening) for question in asking]
+            for question, own in zip(asking, caches, strict=True):
+                self.fixed_queue.add(Row(question.trunk.layout, own, edit, question.fixed[edit]))
+
+    def _keys_and_values(
+        self, trunk: Trunk, edit: ModelEdit | None, opening: list[KeysValues] | None
+    ) -> list[KeysValues]:
         size = len(trunk.layout)
-        blind = isinstance(edit, Knockout)
-        layout = trunk.layout.blinded() if blind else trunk.layout
-        with adapted(edit, decoder.projection, decoder.network) if isinstance(edit, Adapter) else nullcontext():
-            hidden, caches = branch(decoder, trunk, Span(layout, 0, size), Span(layout, size - 1, size), [edit], EAGER)
-            logits = decoder.logits(hidden[0])
-            reply = greedy(logits).tolist()
-            if not may_wait:
-                self._finish(trunk, layout, caches, reply)
-            elif not decoder.ends(reply, layout.max_new_tokens):
-                self.queue.add(Branch.cut(trunk, caches, 0, 0, reply, blind))
-        return reply, logits[0]
+        if not edit or trunk.layout.start_of(edit) == size - 1:  # Decoding begins with the last position.
+            return trunk.caches
+        layout = _layout_for(trunk, edit)
+        spans = Span(layout, layout.opening, size), Span(layout, size - 1, size)
+        _, own = branch(self.decoder, trunk, *spans, [edit], EAGER, opening)
+        unchanged = len(trunk.caches) - len(own)
+        start = 0 if opening else layout.opening
+        changed = [extended(old, start, new) for old, new in zip(trunk.caches[unchanged:], own, strict=True)]
+        return [*trunk.caches[:unchanged], *changed]
 
-    def _finish(self, trunk: Trunk, layout: Layout, own: list[KeysValues], reply: list[int]) -> None:
-        """Decode one branch, whose layout and own keys and values apply in the last blocks."""
-        decoder = self.decoder
-        first = len(trunk.caches) - len(own)
-        caches = [*trunk.caches[:first], *own]
-        while not decoder.ends(reply, layout.max_new_tokens):
-            at = len(layout) + len(reply) - 1
-            before = Span(trunk.layout, at, at + 1)
-            after = before if layout is trunk.layout else Span(layout, at, at + 1)
-            hidden = decoder.embed(torch.tensor([reply[-1:]], device=layout.embeddings.device))
-            for index, block in enumerate(decoder.blocks):
-                hidden, new = (before if index < first else after).run(block, hidden, caches[index], EAGER)
-                caches[index] = extended(caches[index], at, new)
-            reply += greedy(decoder.logits(hidden[0])).tolist()
+    def _read_opening(
+        self, trunk: Trunk, start: int, edits: Sequence[ModelEdit], kernels: Kernels
+    ) -> list[KeysValues] | None:
+        """Return the cells' keys and values from `start` to the end of the opening, unless they leave it as it is."""
+        layout = _layout_for(trunk, edits[0])
+        if layout.start_of(edits[0]) >= layout.opening:
+            return None
+        spans = Span(layout, start, layout.opening), Span(layout, layout.opening - 1, layout.opening)
+        _, caches = branch(self.decoder, trunk, *spans, edits, kernels)
+        return caches
 
-    def together(
-        self, trunk: Trunk, edits: dict[int, Steer | Knockout], draft: list[int]
-    ) -> Iterator[tuple[int, list[int] | SampleError]]:
-        """Yield each edit's number with its reply, which the queue may yet extend."""
-        layout = trunk.layout
-        start_of = cache(lambda target: layout.first_affected(int(layout.tokens.select(target).argmax())))
-        alike = defaultdict(list)  # by the first position that they affect, and whether they hide the image
-        for number, edit in sorted(edits.items(), key=lambda entry: entry[1].layer):
-            try:
-                start = start_of(edit.target if isinstance(edit, Steer) else "image")
-            except SampleError as error:
-                yield number, error
-            else:
-                alike[start, isinstance(edit, Knockout)].append(number)
-        for (start, blind), numbers in alike.items():
-            yield from zip(numbers, self._batches(trunk, start, blind, [edits[n] for n in numbers], draft), strict=True)
+    def read_batched(self, questions: Sequence[Question]) -> None:
+        began = time.perf_counter()
+        for asking, edits in _batchable(questions):
+            trunk = asking[0].trunk
+            start = trunk.layout.start_of(edits[0])
+            size = self._batch_size(trunk, start)
+            for offset in range(0, len(edits), size):
+                batch = edits[offset : offset + size]
+                opening = self._read_opening(trunk, start, batch, self.kernels) if len(asking) > 1 else None
+                for question in asking:
+                    self._read_batch(question, start, batch, opening)
+        self.seconds += time.perf_counter() - began
 
-    def _batches(
-        self, trunk: Trunk, start: int, blind: bool, edits: Sequence[ModelEdit], draft: list[int]
-    ) -> Iterator[list[int]]:
+    def _batch_size(self, trunk: Trunk, start: int) -> int:
+        positions = len(trunk) - start
+        held = self.budget.prefill // (2 * trunk.nbytes * positions // len(trunk))
+        return max(1, min(held, BATCH_TOKENS[self.budget.device] // positions))
+
+    def _read_batch(
+        self, question: Question, start: int, edits: Sequence[ModelEdit], opening: list[KeysValues] | None
+    ) -> None:
         """Each branch reads the draft after the prompt. Those that do not repeat it join the queue."""
-        layout = trunk.layout.blinded() if blind else trunk.layout
-        stop = len(layout) + len(draft[:-1])
-        spans = Span(layout, start, stop), Span(layout, len(layout) - 1, stop)
-        held = max(1, self.budget.prefill // (2 * trunk.nbytes * (stop - start) // len(trunk)))
-        size = min(held, max(1, BATCH_TOKENS[self.budget.device] // (stop - start)))
-        for offset in range(0, len(edits), size):
-            began = time.perf_counter()
-            hidden, caches = branch(self.decoder, trunk, *spans, edits[offset : offset + size], self.kernels)
-            predictions = greedy(self.decoder.logits(hidden)).tolist()
-            self.seconds += time.perf_counter() - began
-            for row, predicted in enumerate(predictions):
-                reply = predicted if predicted == draft else predicted[:1]
-                if not self.decoder.ends(reply, layout.max_new_tokens):
-                    self.queue.add(Branch.cut(trunk, caches, row, start, reply, blind))
-                yield reply
+        trunk = question.trunk
+        layout = _layout_for(trunk, edits[0])
+        stop = len(layout) + len(question.draft[:-1])
+        spans = Span(layout, layout.opening if opening else start, stop), Span(layout, len(layout) - 1, stop)
+        hidden, caches = branch(self.decoder, trunk, *spans, edits, self.kernels, opening)
+        logits = self.decoder.logits(hidden)
+        for row, predicted in enumerate(greedy(logits).tolist()):
+            generation = question.batched[edits[row]]
+            for place, token in enumerate(predicted if predicted == question.draft else predicted[:1]):
+                generation.append(token, logits[row, place])
+            if not generation.has_ended:
+                self.queue.add(Branch.cut(trunk, caches, row, start, generation, isinstance(edits[row], Knockout)))
+
+
+def _layout_for(trunk: Trunk, edit: ModelEdit) -> Layout:
+    return trunk.layout.blinded() if isinstance(edit, Knockout) else trunk.layout
+
+
+def _batchable(questions: Sequence[Question]) -> Iterator[tuple[Sequence[Question], list[ModelEdit]]]:
+    """Yield edits that can run as one batch, sorted by layer, with the questions that share their opening."""
+    alike = defaultdict(list)
+    edits = dict.fromkeys(edit for question in questions for edit in question.batched)
+    for edit in sorted(edits, key=lambda edit: edit.layer):
+        for asking in _sharing(edit, [question for question in questions if edit in question.batched]):
+            start = asking[0].trunk.layout.start_of(edit)
+            alike[asking, start, isinstance(edit, Knockout)].append(edit)
+    for (asking, _, _), batch in alike.items():
+        yield asking, batch
+
+
+def _sharing(edit: ModelEdit, asking: Sequence[Question]) -> Iterable[tuple[Question, ...]]:
+    layout = asking[0].trunk.layout
+    changes_opening = layout.start_of(edit) < layout.opening
+    return [tuple(asking)] if changes_opening else [(question,) for question in asking]

@@ -4,17 +4,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from workers.fork.attention import KEY_MULTIPLE, as_bias, weigh
-from workers.fork.blocks import Block, Decoder, Kernels, greedy
+from workers.fork.blocks import Block, Decoder, Kernels
 from workers.fork.prefill import KeysValues, Trunk
+from workers.generation import Generation, greedy
 
 GROWTH = 8  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
 NARROW = 128  # Branches with up to this many positions of their own are decoded together.
 SHED_SHARE = 1 / 8  # Shedding copies the survivors' keys and values, so wait until this share has ended.
+
+Rows = Tensor | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,16 +27,16 @@ class Branch:
 
     trunk: Trunk
     own: Tensor  # keys and values where they differ from the trunk's: [last blocks, 2, heads, last positions, head_dim]
-    reply: list[int]  # holds the first token; decoding appends the rest
+    generation: Generation  # It holds the first token.
     blind: bool  # to the image, in the blocks of `own`
 
     @classmethod
     def cut(
-        cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, reply: list[int], blind: bool
+        cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, generation: Generation, blind: bool
     ) -> "Branch":
         """Take one row out of a batch that read the prompt from position `start`."""
         parts = [part[row, :, : len(trunk.layout) - start] for cache in caches for part in cache if row < len(part)]
-        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), reply, blind)
+        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), generation, blind)
 
     @property
     def width(self) -> int:
@@ -67,20 +71,44 @@ class DecodeQueue:
         self.branches = []
         self.nbytes = 0
         while alike:
-            _decode(self.decoder, _Batch(self.decoder, self.kernels, alike.popitem()[1]))
+            _decode(_Batch(self.decoder, self.kernels, alike.popitem()[1]))
 
 
-def _decode(decoder: Decoder, batch: "_Batch") -> None:
+def _decode(batch: "_Batch") -> None:
     live = list(range(len(batch.branches)))
     while live:
-        tokens = batch.step()
+        logits = batch.step()
+        tokens = greedy(logits).tolist()
         for row in live:
-            batch.branches[row].reply.append(tokens[row])
-        rows = ((row, batch.branches[row]) for row in live)
-        live = [row for row, branch in rows if not decoder.ends(branch.reply, branch.trunk.layout.max_new_tokens)]
+            batch.branches[row].generation.append(tokens[row], logits[row])
+        live = [row for row in live if not batch.branches[row].generation.has_ended]
         if live and len(live) <= len(batch.branches) * (1 - SHED_SHARE):
             batch.keep(live)
             live = list(range(len(live)))
+
+
+class _Twins:
+    """Branches of one sample that have said the same so far have the same states, in the blocks before they fork."""
+
+    def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
+        last_rows = {(branch.trunk, *branch.generation.tokens): row for row, branch in enumerate(branches)}
+        self.last_twin = np.array([last_rows[branch.trunk, *branch.generation.tokens] for branch in branches])
+        self.device = device
+        self.found: dict[int, tuple[Rows, Rows]] = {}
+
+    def rows(self, forked: int) -> tuple[Rows, Rows]:
+        """Return the rows that a block must run, and the place among them of each branch's states."""
+        if forked not in self.found:
+            sources = np.concatenate([np.arange(forked), self.last_twin[forked:]])
+            distinct, copies = np.unique(sources, return_inverse=True)
+            if len(distinct) == len(sources):
+                self.found[forked] = slice(None), slice(None)
+            else:
+                self.found[forked] = (
+                    torch.tensor(distinct, device=self.device),
+                    torch.tensor(copies, device=self.device),
+                )
+        return self.found[forked]
 
 
 class _Batch:
@@ -145,26 +173,31 @@ class _Batch:
             self.generated[index] = generated.index_select(1, kept)
         self._assign_slots()
 
-    def step(self) -> list[int]:
-        """Feed every branch its latest token, and return the next."""
+    def step(self) -> Tensor:
+        """Feed every branch its latest token, and return the logits of the next."""
         if self.steps % GROWTH == 0:
             room = self.generated[0].new_zeros(*self.generated[0].shape[:3], GROWTH, self.generated[0].shape[4])
             for index, store in enumerate(self.generated):
                 self.generated[index] = torch.cat([store, room], dim=3)
-        latest = [[max(branch.reply[-1], 0)] for branch in self.branches]
+        latest = [[max(branch.generation.tokens[-1], 0)] for branch in self.branches]
         hidden = self.decoder.embed(torch.tensor(latest, device=self.sample.device))
         frames = {kind: self._frame(kind) for kind in self.trunks[0].layout.frames}
         unseen = self._unseen()
+        twins = _Twins(self.branches, self.sample.device)
         for index, block in enumerate(self.decoder.blocks):
             cos, sin, bias = frames[block.kind]
+            forked = self.own[index].shape[1]
             if unseen is not None:
-                forked = self.own[index].shape[1]
                 bias = torch.cat([bias[:forked].masked_fill(unseen[:forked], -torch.inf), bias[forked:]])
-            queries, keys, values = self.kernels.open(block, hidden, cos, sin)
+            distinct, copies = twins.rows(forked)
+            hidden = hidden[distinct]
+            opened = self.kernels.open(block, hidden, cos[distinct], sin[distinct])
+            queries, keys, values = (part[copies] for part in opened)
             self.generated[index][:, :, :, self.steps : self.steps + 1] = torch.stack([keys, values])
-            hidden = self.kernels.close(block, hidden, self._attend(index, block, queries, bias))
+            attended = self._attend(index, block, queries, bias)
+            hidden = self.kernels.close(block, hidden, attended[distinct])[copies]
         self.steps += 1
-        return greedy(self.decoder.logits(hidden[:, 0])).tolist()
+        return self.decoder.logits(hidden[:, 0])
 
     @property
     def columns(self) -> int:

@@ -1,45 +1,42 @@
 """Take each sample from image to replies: layout, trunk, baseline, branches, decoding."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import torch
-from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 
 from steering.errors import SampleError
 from steering.models.model import Model
 from steering.models.preprocessor import Prompt
 from steering.vectors.methods import Floats
-from workers.edits import Adapter, Borrow, Knockout, Rewrite, Steer
-from workers.engine import COMPILE_AFTER_SECONDS, NOT_FINITE, Engine, Reply, Request, Setup
+from workers.edits import Adapter, Borrow, Edit, Rewrite
+from workers.engine import COMPILE_AFTER_SECONDS, Engine, Reply, Request, Setup
 from workers.fork import cpu
-from workers.fork.blocks import NO_TOKEN, Decoder
-from workers.fork.cells import Brancher, draft_from
-from workers.fork.layout import Layout, record, reworded
-from workers.fork.memory import Budget, SampleCache
+from workers.fork.blocks import Decoder
+from workers.fork.cells import Brancher, Question
+from workers.fork.layout import reworded
+from workers.fork.memory import Budget
 from workers.fork.prefill import EAGER, Trunk
+from workers.fork.samples import Samples, Visit
+from workers.generation import Generation
 
 SMALLEST_BUDGET = 1 << 20
 
-Outcome = list[int] | Reply  # tokens, which decoding may yet extend, or a finished reply
+Outcomes = dict[Edit | None, Generation | SampleError]
 
 
-@dataclass
-class Visit:
-    """The unsteered work on one sample, which later requests for it can reuse."""
+@dataclass(frozen=True)
+class Asked:
+    """A question, with the request and the visit that it came from."""
 
-    layout: Layout
-    tokens: list[int] = field(default_factory=list)  # the baseline's
-    baseline: Reply | None = None
-    donors: dict[str, Floats] = field(default_factory=dict)  # the last states of other prompts, which are small
-
-    @property
-    def nbytes(self) -> int:
-        return self.layout.nbytes
+    key: int
+    visit: Visit
+    question: Question
 
 
 class ForkEngine(Engine):
@@ -59,7 +56,7 @@ class ForkEngine(Engine):
 
     def resize(self, budget: Budget) -> None:
         self.budget = budget
-        self.cache: SampleCache[Visit, Trunk] = SampleCache(budget)
+        self.samples = Samples(self.model, self.decoder, budget)
 
     def fuse(self) -> None:
         """Compile the kernels that batched branches use."""
@@ -87,74 +84,88 @@ class ForkEngine(Engine):
     @torch.inference_mode()
     def _answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         brancher = Brancher(self.decoder, self.kernels, self.budget)
-        outcomes: list[list[Outcome]] = []
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            ahead = {r.key: pool.submit(self._prompt, r) for r in requests if not self.cache.has_visit(r.key)}
-            for request in requests:
-                try:
-                    visit = self.cache.visit(request.key)
-                    if not visit:
-                        prompt = ahead.pop(request.key).result() if request.key in ahead else self._prompt(request)
-                        layout = record(self.model, prompt, request.max_new_tokens)
-                        visit = self.cache.keep_visit(request.key, Visit(layout))
-                    outcomes.append(self._fork(request, visit, brancher))
-                except SampleError as error:
-                    outcomes.append([Reply(error=str(error))] * len(request.edits))
+        outcomes: list[Outcomes] = [{} for _ in requests]
+        waiting: list[Asked] = []
+        for asked in self._ask_all(requests, outcomes):
+            waiting.append(asked)
+            if sum(each.question.trunk.nbytes for each in waiting) > self.budget.trunks_in_use:
+                self._run(waiting, brancher)
+                waiting = []
+        self._run(waiting, brancher)
         brancher.queue.flush()
         self.prefill_seconds += brancher.seconds
-        reply_of = cache(self._reply)
-        return [[o if isinstance(o, Reply) else reply_of(tuple(o)) for o in of_request] for of_request in outcomes]
+        return [[_reply(ends[edit]) for edit in r.edits] for r, ends in zip(requests, outcomes, strict=True)]
+
+    def _ask_all(self, requests: Sequence[Request], outcomes: list[Outcomes]) -> Iterator[Asked]:
+        """Yield the requests' questions, and put what becomes of each edit in `outcomes`."""
+        kept = self.samples.cache
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            ahead = {r.key: pool.submit(self._prompt, r) for r in requests if not kept.has_visit(r.key)}
+            for request, of_request in zip(requests, outcomes, strict=True):
+                try:
+                    visit = kept.visit(request.key)
+                    if not visit:
+                        prompt = ahead.pop(request.key).result() if request.key in ahead else self._prompt(request)
+                        visit = self.samples.first_visit(request, prompt)
+                except SampleError as error:
+                    of_request.update(dict.fromkeys(request.edits, error))
+                else:
+                    for question in self._ask(request, visit, of_request):
+                        yield Asked(request.key, visit, question)
 
     def _prompt(self, request: Request) -> Prompt:
         return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.chat)
 
-    def _reply(self, tokens: Sequence[int]) -> Reply:
-        return Reply(error=NOT_FINITE) if NO_TOKEN in tokens else Reply(self.model.preprocessor.text(tokens))
-
-    def _finished(self, request: Request, tokens: list[int], first_logits: Tensor) -> Reply:
-        return self._reply(tokens)._replace(
-            probabilities=self.model.preprocessor.probabilities(first_logits, request.watched)
-        )
-
-    def _fork(self, request: Request, visit: Visit, brancher: Brancher) -> list[Outcome]:
-        layout = visit.layout
-        trunk = self.cache.trunk(request.key) or self.cache.keep_trunk(request.key, Trunk.grow(self.decoder, layout))
+    def _ask(self, request: Request, visit: Visit, outcomes: Outcomes) -> Iterator[Question]:
+        """Yield a question for each rewritten prompt, and then the request's own."""
+        trunk = self.samples.trunk(request.key, visit)
         prompter = cache(lambda: self.model.preprocessor.prompter(request.images, request.chat))
 
         def grafted(text: str) -> Trunk:
-            return trunk.grafted(self.decoder, reworded(self.model, layout, prompter()(text, layout.max_new_tokens)))
+            prompt = prompter()(text, request.max_new_tokens)
+            return trunk.grafted(self.decoder, reworded(self.model, visit.layout, prompt, request.max_new_tokens))
 
         def last_states(text: str) -> Floats:
             if text not in visit.donors:
                 visit.donors[text] = grafted(text).last_states()
             return visit.donors[text]
 
-        outcomes: dict[int, Outcome] = {}
-        batched: dict[int, Steer | Knockout] = {}
-        for index, edit in enumerate(request.edits):
+        question = Question(trunk)
+        for edit in dict.fromkeys(request.edits):
+            generation = outcomes[edit] = Generation(self.model.preprocessor, request)
             try:
-                edit = edit.steer(last_states) if isinstance(edit, Borrow) else edit
                 if edit is None:
-                    outcomes[index] = visit.baseline = visit.baseline or self._baseline(request, visit, trunk, brancher)
+                    question.fixed[None] = visit.baseline = generation
                 elif isinstance(edit, Rewrite):
-                    may_wait = not request.runs_alone(edit)
-                    tokens, logits = brancher.alone(grafted(edit.text), None, may_wait)
-                    outcomes[index] = tokens if may_wait else self._finished(request, tokens, logits)
-                elif isinstance(edit, Adapter) or request.runs_alone(edit):
-                    outcomes[index] = self._finished(request, *brancher.alone(trunk, edit))
+                    yield Question(grafted(edit.text), fixed={None: generation})
                 else:
-                    batched[index] = edit
+                    change = edit.steer(last_states) if isinstance(edit, Borrow) else edit
+                    visit.layout.start_of(change)  # It fails if the target selects no token.
+                    if isinstance(change, Adapter) or request.must_reproduce(change):
+                        question.fixed[change] = generation
+                    else:
+                        question.batched[change] = generation
             except SampleError as error:
-                outcomes[index] = Reply(error=str(error))
+                outcomes[edit] = error
+        yield question
 
-        draft = draft_from(visit.tokens)
-        if batched and len(trunk) < len(layout) + len(draft) - 1:
-            trunk = self.cache.keep_trunk(request.key, trunk.with_draft(self.decoder, draft[:-1]))
-        for index, outcome in brancher.together(trunk, batched, draft):
-            outcomes[index] = Reply(error=str(outcome)) if isinstance(outcome, SampleError) else outcome
-        return [outcomes[index] for index in range(len(request.edits))]
+    def _run(self, waiting: Sequence[Asked], brancher: Brancher) -> None:
+        """The fixed cells go first, since the baseline's reply is the draft for the others."""
+        by_opening = defaultdict(list)
+        for asked in waiting:
+            by_opening[asked.visit.opening].append(asked.question)
+        for questions in by_opening.values():
+            brancher.read_fixed(questions)
+        brancher.fixed_queue.flush()
 
-    def _baseline(self, request: Request, visit: Visit, trunk: Trunk, brancher: Brancher) -> Reply:
-        visit.tokens, logits = brancher.alone(trunk, None)
-        best, second = logits.topk(2).values.tolist()
-        return self._finished(request, visit.tokens, logits)._replace(margin=best - second)
+        for asked in waiting:
+            question = asked.question
+            if question.batched:
+                question.draft = asked.visit.draft
+                question.trunk = self.samples.with_draft(asked.key, question.trunk, question.draft)
+        for questions in by_opening.values():
+            brancher.read_batched(questions)
+
+
+def _reply(outcome: Generation | SampleError) -> Reply:
+    return Reply(error=str(outcome)) if isinstance(outcome, SampleError) else outcome.reply()

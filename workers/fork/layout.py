@@ -1,8 +1,9 @@
 """What a model feeds its blocks for one prompt, recorded from its own forward pass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -10,6 +11,7 @@ from torch.nn.functional import pad
 from steering.models.model import Model
 from steering.models.preprocessor import Prompt
 from steering.models.targets import Tokens
+from workers.edits import Adapter, Knockout, ModelEdit
 from workers.hooks import replaced
 
 
@@ -29,6 +31,9 @@ class Layout:
     injections: dict[int, Tensor]  # Qwen3-VL adds more of the tower's output before early blocks: [positions, width]
     tokens: Tokens
     max_new_tokens: int
+    # The opening runs to the end of the last image, unless it attends forwards. Other questions may begin with it.
+    opening_ids: tuple[int, ...] = ()
+    starts: dict[str, int] = field(default_factory=dict)  # what `start_of` has found, by target
 
     def __len__(self) -> int:
         return len(self.embeddings)
@@ -37,6 +42,19 @@ class Layout:
     def nbytes(self) -> int:
         frames = sum(frame.visible.nbytes + 2 * frame.cos.nbytes for frame in self.frames.values())
         return frames + self.embeddings.nbytes * (1 + len(self.injections))
+
+    @property
+    def opening(self) -> int:
+        return len(self.opening_ids)
+
+    def start_of(self, edit: ModelEdit) -> int:
+        """The first position whose states an edit can change."""
+        if isinstance(edit, Adapter):
+            return 0
+        target = "image" if isinstance(edit, Knockout) else edit.target
+        if target not in self.starts:
+            self.starts[target] = self.first_affected(int(self.tokens.select(target).argmax()))
+        return self.starts[target]
 
     def first_affected(self, first_steered: int) -> int:
         """Positions before the first steered one keep their states, unless they attend forwards, as in PaliGemma."""
@@ -83,12 +101,15 @@ def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
     by_kind = dict(zip(block_kinds(stack), recorders, strict=True))
     frames = {kind: recorder.frame() for kind, recorder in by_kind.items()}
     injections = {layer: each.hidden[0] for layer, each in enumerate(recorders) if layer and each.hidden.any()}
-    return Layout(recorders[0].hidden[0, : len(prompt)], frames, injections, prompt.tokens, max_new_tokens)
+    layout = Layout(recorders[0].hidden[0, : len(prompt)], frames, injections, prompt.tokens, max_new_tokens)
+    after_images = len(np.trim_zeros(prompt.tokens.is_image[:-1], "b"))
+    opening = prompt.inputs["input_ids"][0, : layout.first_affected(after_images)]
+    return replace(layout, opening_ids=tuple(opening.tolist()))
 
 
-def reworded(model: Model, layout: Layout, prompt: Prompt) -> Layout:
+def reworded(model: Model, layout: Layout, prompt: Prompt, max_new_tokens: int) -> Layout:
     """Lay out another prompt about the same images, without the vision tower."""
-    other = record(model, prompt.without_pixels(), layout.max_new_tokens)
+    other = record(model, prompt.without_pixels(), max_new_tokens)
     here, there = (torch.from_numpy(each.tokens.is_image).nonzero()[:, 0] for each in (other, layout))
     other.embeddings[here] = layout.embeddings[there]
     for layer, injection in layout.injections.items():

@@ -33,6 +33,11 @@ class Budget:
         return self.free // 6
 
     @property
+    def trunks_in_use(self) -> int:
+        """For the samples that wait until their baselines can be decoded together."""
+        return self.free // 8
+
+    @property
     def samples(self) -> int:
         """For all that is kept of samples between their visits."""
         return self.free * 2 // 5

@@ -34,7 +34,7 @@ class Span:
     ) -> tuple[Tensor, KeysValues]:
         """Return the block's output, over `outputs` if only its last positions matter, and the new keys and values.
 
-        `past` holds one row, which all rows share, and covers at least the positions before the span.
+        `past` covers at least the positions before the span. If it holds one row, all rows share that.
         """
         if block.layer in self.injections:
             hidden = hidden + self.injections[block.layer]
@@ -74,8 +74,14 @@ class Trunk:
         return len(self.inputs) * (self.inputs[0].nbytes + 2 * self.caches[0][0].nbytes)
 
     @classmethod
-    def grow(cls, decoder: Decoder, layout: Layout) -> "Trunk":
-        return cls(layout, *_unsteered(decoder, Span(layout, 0, len(layout)), layout.embeddings[None], None))
+    def grow(cls, decoder: Decoder, layout: Layout, alike: "Trunk | None" = None) -> "Trunk":
+        """`alike` has the same opening. The opening is always read apart, so that sharing it changes no rounding."""
+        opening = layout.opening
+        if not opening:
+            return cls(layout, *_unsteered(decoder, Span(layout, 0, len(layout)), layout.embeddings[None], None))
+        if not alike:
+            alike = cls(layout, *_unsteered(decoder, Span(layout, 0, opening), layout.embeddings[None, :opening], None))
+        return alike._continued(decoder, layout, opening, layout.embeddings[None, opening:])
 
     def last_states(self) -> Floats:
         """Each block's output at the last position: [layers, width]."""
@@ -102,7 +108,8 @@ class Trunk:
 
 
 def _joined(old: Tensor, start: int, new: Tensor) -> Tensor:
-    return torch.cat([old[..., :start, :], new], dim=-2)
+    before = old[..., :start, :].expand(len(new), *[-1] * (new.dim() - 1))
+    return torch.cat([before, new], dim=-2)
 
 
 def extended(old: KeysValues, start: int, new: KeysValues) -> KeysValues:
@@ -121,18 +128,25 @@ def _unsteered(
     return [*inputs, hidden], caches
 
 
-def first_block(decoder: Decoder, edit: ModelEdit | None) -> int:
+def first_block(decoder: Decoder, edit: ModelEdit) -> int:
     """The first block that a branch runs itself. All run the last one, so that all reach their logits the same way."""
     last = len(decoder.blocks) - 1
-    return min(edit.layer + 1, last) if edit else last
+    return min(edit.layer + 1, last)
 
 
 def branch(
-    decoder: Decoder, trunk: Trunk, span: Span, outputs: Span, edits: Sequence[ModelEdit | None], kernels: Kernels
+    decoder: Decoder,
+    trunk: Trunk,
+    span: Span,
+    outputs: Span,
+    edits: Sequence[ModelEdit],
+    kernels: Kernels,
+    before: Sequence[KeysValues] | None = None,
 ) -> tuple[Tensor, list[KeysValues]]:
     """Run branches, sorted by layer, as one batch that each joins at its first block.
 
     Return their final states over `outputs`, and the keys and values of every block that any of them ran.
+    `before` has those of a span that they have read already, and that ends where this one starts.
     """
     firsts = [first_block(decoder, edit) for edit in edits]
     last = len(decoder.blocks) - 1
@@ -144,19 +158,26 @@ def branch(
             state = trunk.inputs[index][:, span.start : span.stop]
             hidden = torch.cat([hidden, _steered(state, joining, index - 1, trunk.layout, span)])
         only = outputs if index == last else None
-        hidden, cache = span.run(decoder.blocks[index], hidden, trunk.caches[index], kernels, only)
+        if before:
+            own = before[index - firsts[0]]
+            size = own[0].shape[2]
+            past = extended(trunk.caches[index], span.start - size, own)
+            hidden, cache = span.run(decoder.blocks[index], hidden, past, kernels, only)
+            cache = extended(own, size, cache)
+        else:
+            hidden, cache = span.run(decoder.blocks[index], hidden, trunk.caches[index], kernels, only)
         caches.append(cache)
     return _steered(hidden, edits, last, trunk.layout, outputs), caches
 
 
-def _steered(hidden: Tensor, edits: Sequence[ModelEdit | None], layer: int, layout: Layout, span: Span) -> Tensor:
+def _steered(hidden: Tensor, edits: Sequence[ModelEdit], layer: int, layout: Layout, span: Span) -> Tensor:
     """Return a row for each edit, changed if `layer` is the one that it steers."""
     masks = np.zeros((len(edits), span.stop, 1), bool)
     deltas = np.zeros((len(edits), 1, hidden.shape[2]), np.float32)
     replaced = np.zeros((len(edits), 1, 1), bool)
     for row, edit in enumerate(edits):
         if isinstance(edit, Steer) and edit.layer == layer:
-            masks[row, : len(layout), 0] = layout.tokens.select(edit.target)
+            masks[row, : len(layout), 0] = layout.tokens.select(edit.target)[: span.stop]
             deltas[row] = edit.delta
             replaced[row] = edit.replaces
     mask = torch.from_numpy(masks[:, span.start :]).to(hidden.device)

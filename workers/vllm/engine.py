@@ -12,6 +12,7 @@ import numpy as np
 from steering.datasets import pictures
 from steering.errors import InputError, SampleError
 from steering.identity import digest
+from steering.models.answer_tokens import AnswerTokens
 from steering.models.preprocessor import Preprocessor
 from steering.models.processors import IMAGE_BACKEND
 from steering.models.targets import Tokens
@@ -43,6 +44,7 @@ class Call:
     prompt: dict[str, Any]
     params: Any
     prompt_ids: list[int]  # as transformers reads the prompt
+    answer_tokens: AnswerTokens
 
 
 class VllmEngine(Engine):
@@ -99,17 +101,18 @@ class VllmEngine(Engine):
         together: list[Call] = []
         for request, calls in zip(requests, prepared, strict=True):
             for edit, call in zip(request.edits, calls, strict=True):
-                if isinstance(call, Call) and request.runs_alone(edit):
-                    replies[id(call)] = self._reply(self.generate([call])[0])
+                if isinstance(call, Call) and request.must_reproduce(edit):
+                    replies[id(call)] = self._reply(call, self.generate([call])[0])
                 elif isinstance(call, Call):
                     together.append(call)
-        replies.update(zip(map(id, together), map(self._reply, self.generate(together)), strict=True))
+        replies.update(zip(map(id, together), map(self._reply, together, self.generate(together)), strict=True))
         return [[call if isinstance(call, Reply) else replies[id(call)] for call in calls] for calls in prepared]
 
     def prepare(self, request: Request) -> list[Call | Reply]:
         """Return a call for each edit, or the reason why there is none."""
         from vllm import SamplingParams
 
+        answer_tokens = self.preprocessor.answer_tokens(request.answers)
         prompter = cache(lambda: self.preprocessor.prompter(request.images, request.chat))
 
         @cache
@@ -148,10 +151,11 @@ class VllmEngine(Engine):
                 stop_token_ids=self.preprocessor.end_ids,
                 ignore_eos=True,  # `stop_token_ids` has all the ends that transformers heeds, and no others.
                 detokenize=False,
-                logprobs=0 if edit else 2,  # They show logits that are not finite, and the baseline's margin.
+                logprobs=len(answer_tokens.names),  # With none, the chosen token's still shows if it is not finite.
+                logprob_token_ids=list(answer_tokens.names) or None,
                 extra_args={"steering": steering},
             )
-            return Call(prompt, params, prompt_ids)
+            return Call(prompt, params, prompt_ids, answer_tokens)
 
         return [call(edit) for edit in request.edits]
 
@@ -161,8 +165,13 @@ class VllmEngine(Engine):
             raise InputError("vLLM reads this model's prompts differently from transformers; choose another engine")
         return [output.outputs[0] for output in outputs]
 
-    def _reply(self, output: Any) -> Reply:
+    def _reply(self, call: Call, output: Any) -> Reply:
         if not isfinite(output.cumulative_logprob):
             return Reply(error=NOT_FINITE)
-        best, *others = sorted((entry.logprob for entry in output.logprobs[0].values()), reverse=True)
-        return Reply(self.preprocessor.text(output.token_ids), margin=best - others[0] if others else None)
+        text = self.preprocessor.text(output.token_ids)
+        answers = call.answer_tokens
+        for token, entries in zip(output.token_ids, output.logprobs, strict=True):
+            if token in answers.names:
+                logprobs = np.array([entries[answer].logprob for answer in answers.names])
+                return Reply(text, logprobs=answers.by_answer(logprobs))
+        return Reply(text)

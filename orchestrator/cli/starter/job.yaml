@@ -33,4 +33,4 @@ studies:
     layers: [8, 14, 20]           # or a range, as in 5..20
     alphas: [-0.1, 0.1, 0.3]
     relative: true                # alphas are shares of the layer's residual norm, so they suit any model
-    search: exact                 # skips cells that cannot win; `full` runs all, for a heat map
+    search: guided                # skips cells that are unlikely to win; `full` runs all, for a heat map

@@ -23,6 +23,7 @@ class Family:
     # config, processor settings -> about how many tokens an image takes, for estimates
     image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
     reply_type: int = 0  # a reply's `token_type_ids`
+    is_causal: bool = True  # whether no position of a prompt attends to later text
     adds_bos: bool = False  # whether the processor does, whatever it is told
     reply_lead: str = ""  # what the model writes before a reply's first word
     refusals: dict[str, str] = field(default_factory=dict)  # engine -> why it would give wrong answers

@@ -17,6 +17,7 @@ FAMILY = Family(
     images="always",
     template=template,
     adds_bos=True,
+    is_causal=False,
     reply_type=1,
     settings=IMAGE_SETTINGS,
     image_tokens=lambda config, settings: config["text_config"].get("num_image_tokens", 256),

@@ -38,7 +38,7 @@ def test_a_stopped_run_keeps_its_answers_says_how_to_go_on_and_leaves_no_process
 
 @pytest.mark.slow
 def test_a_coordinator_killed_at_random_moments_loses_and_repeats_no_answer(tmp_path):
-    soak(tmp_path, kills=3, seed=0)
+    soak(tmp_path, kills=3, seed=0, search="guided")
 
 
 @pytest.mark.slow
@@ -86,7 +86,7 @@ def test_bfloat16_test_replies_and_vectors_do_not_depend_on_the_number_of_worker
         runs.append(
             (
                 vector.read_bytes(),
-                project.sql("SELECT cell, reply, margin, probabilities FROM stored.replies ORDER BY cell"),
+                project.sql("SELECT cell, reply, probabilities FROM stored.replies ORDER BY cell"),
             )
         )
     assert runs[0] == runs[1]

@@ -66,7 +66,7 @@ def test_an_upgrade_that_is_cut_short_loses_nothing_and_ends_in_a_new_warehouses
         patch.setattr(migration, "describe", interrupt)  # the last step before the commit
         with pytest.raises(KeyboardInterrupt), writing(released.warehouse):
             pass
-    assert released.format() == 2
+    assert released.format() == FORMAT - 1
     columns = []
     for root in (released.warehouse, released.folder / "new"):
         with writing(root):

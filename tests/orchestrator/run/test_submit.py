@@ -95,7 +95,7 @@ def test_exact_search_chooses_the_same_cells_from_fewer_answers(finished, submit
     full_results, full_answers = project.sql(results), project.sql(ANSWERS)
 
     shutil.rmtree(project.warehouse)
-    project.edit("job.yaml", "    search: full\n", "")
+    project.edit("job.yaml", "search: full", "search: exact")
     submit(project, "--workers", 2)
     assert project.sql(results) == full_results
     assert set(project.sql(ANSWERS)) < set(full_answers)
@@ -158,9 +158,9 @@ def test_a_narrower_job_shows_no_stale_rows_and_loses_nothing(first, finished):
 def test_overlapping_studies_and_twin_samples_share_answers(project, submit):
     twin = {"id": "twin", "image": "0.png", "question": "How many, #0?", "answer": 5, "split": "train"}
     project.edit("questions.jsonl", '{"id": "q1"', json.dumps(twin) + '\n{"id": "q1"')
-    again = "  again: {targets: text, methods: [mean_shift, probe], layers: [0], alphas: [8], search: halving}\n"
+    again = "  again: {targets: text, methods: [mean_shift, probe], layers: [0], alphas: [8], search: guided}\n"
     project.edit("job.yaml", "studies:\n", "studies:\n" + again)
-    assert "approximate search" in submit(project, "--workers", 2).stdout
+    assert "Chosen by guided search" in submit(project, "--workers", 2).stdout
     assert project.count(ON_TRAIN) == (CELLS + 2) * TRAIN
     assert project.count("stored.replies") == project.count("(SELECT DISTINCT cell, input FROM stored.replies)")
     assert project.sql("SELECT DISTINCT n, complete FROM cells WHERE split = 'train'") == [(TRAIN + 1, True)]

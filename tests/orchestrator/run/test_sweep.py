@@ -4,6 +4,7 @@ import heapq
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from orchestrator.run import answers
@@ -49,7 +50,7 @@ def scheduler_with(memories, *works):
 def all_wrong(stage, visit):
     zeros = np.zeros(visit.pairs)
     rubric = stage.samples[stage.columns[visit.input][0]].rubric
-    return Answers(visit.input, "", visit.all_cells, {rubric: zeros}, zeros)
+    return Answers(visit.input, "", visit.all_cells, {rubric: zeros}, pa.nulls(visit.pairs))
 
 
 def run(stage, writer, reply, workers=1):

@@ -5,25 +5,32 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.search import SEARCHES, Board
+from benchmarks.recording import BOARDS, Recording
+from benchmarks.replay import Draw, replay
+from orchestrator.search import SEARCHES
+from orchestrator.search.board import FAILED, Board
 
 
 def play(name, scores, sizes, rng, stored=0.0):
-    search, board = SEARCHES.load(name), Board.empty(sizes, scores.shape[1])
-    board.margin[:] = rng.exponential(size=scores.shape[1])
+    board = Board.empty(sizes, scores.shape[1])
+    board.margin[:] = rng.exponential(size=scores.shape)
+    if rng.random() < 0.5:
+        board.contrast[:] = rng.permuted([[0, 1]] * scores.shape[1], axis=1)
     rows, columns = np.nonzero(rng.random(scores.shape) < stored)
     board.record(rows, columns, scores[rows, columns])
-    most, before = search.remaining(board.totals()), board.taken.sum()
+    search = SEARCHES.load(name)(board)
+    most = search.remaining(board.totals())
+    before = board.taken.sum()
     on_its_way = np.zeros_like(board.taken)
-    while (want := search.wanted(board)).any() or on_its_way.any():
+    while (want := search.wanted()).any() or on_its_way.any():
         assert not (want & board.taken).any()
         board.taken[want] = on_its_way[want] = True
         rows, columns = np.nonzero(on_its_way & (rng.random(scores.shape[1]) < 0.6))
         board.record(rows, columns, scores[rows, columns])
         on_its_way[rows, columns] = False
-    assert search.remaining(board.totals()) == 0
-    assert name == "halving" or board.taken.sum() - before <= most
-    return [search.winner(board, group) for group in board.groups], board
+    assert name == "guided" or search.remaining(board.totals()) == 0
+    assert name in ("halving", "guided") or board.taken.sum() - before <= most
+    return [search.winner(group) for group in board.groups], board
 
 
 @settings(max_examples=400, deadline=None, derandomize=True)
@@ -52,7 +59,7 @@ def realistic():
     return (rng.normal(0.9, 1, 200) + skill[:, None] + rng.normal(0, 0.3, (97, 200)) > 0).astype(float), rng
 
 
-@pytest.mark.parametrize("name", ["exact", "halving"])
+@pytest.mark.parametrize("name", ["exact", "halving", "guided"])
 def test_a_clear_winner_is_found_from_a_fraction_of_the_pairs(name, realistic):
     winners, board = play(name, realistic[0], [96], realistic[1])
     assert winners == [40]
@@ -69,7 +76,7 @@ def test_halving_chooses_the_same_whatever_else_is_stored():
 def rounds(board, scores):
     """Run exact search with answers that come at once, and count its rounds."""
     count = 0
-    while (wanted := SEARCHES.load("exact").wanted(board)).any():
+    while (wanted := SEARCHES.load("exact")(board).wanted()).any():
         board.record(*np.nonzero(wanted), scores[wanted])
         count += 1
     return count
@@ -90,3 +97,79 @@ def test_a_cell_that_can_only_tie_is_not_fed_one_sample_at_a_time():
     board.record(np.array([1]), 7, np.zeros(1))
     assert rounds(board, scores) < 20
     assert board.taken.all()
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    sizes=st.lists(st.integers(1, 12), min_size=1, max_size=2),
+    samples=st.integers(1, 40),
+    tenths=st.sampled_from([[0, 10], [10], [0], range(11)]),
+    seed=st.integers(0, 2**32 - 1),
+)
+def test_guided_ends_on_any_board_with_the_best_of_its_complete_cells(sizes, samples, tenths, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.choice(tenths, (1 + sum(sizes), samples))
+    winners, board = play("guided", points / 10, sizes, rng)
+    for winner, group in zip(winners, board.groups, strict=True):
+        is_complete = board.taken[group].all(axis=1)
+        assert is_complete[winner - group.start]
+        assert points[winner].sum() == points[group][is_complete].sum(axis=1).max()
+
+
+@pytest.mark.parametrize("file", sorted(BOARDS.glob("*.npz")), ids=lambda file: file.stem)
+def test_on_recorded_boards_guided_comes_near_the_best_cell_from_few_pairs(file):
+    runs = [replay(Recording.load(file), "guided", seed) for seed in range(5)]
+    assert np.mean([run.pairs for run in runs]) < 0.08
+    assert np.median([run.regret for run in runs]) <= 0.5
+
+
+@pytest.fixture
+def draw():
+    return Draw(Recording.load(BOARDS / "presence-both.npz"), seed=0)
+
+
+def finish(name, draw, board):
+    search = SEARCHES.load(name)(board)
+    while (wanted := search.wanted()).any():
+        draw.answer(board, wanted)
+    return search.winner(board.groups[0])
+
+
+def test_guided_takes_the_same_path_after_any_interruption_and_then_wants_nothing(draw):
+    undisturbed = draw.empty_board()
+    winner = finish("guided", draw, undisturbed)
+    board = draw.empty_board()
+    rng = np.random.default_rng(0)
+    while (wanted := SEARCHES.load("guided")(board).wanted()).any():
+        draw.answer(board, wanted & (rng.random(wanted.shape[1]) < 0.9))
+    assert (board.taken == undisturbed.taken).all()
+    assert finish("guided", draw, board) == winner
+
+
+def test_guided_adds_nothing_to_an_exact_search_and_agrees_with_it(draw):
+    board = draw.empty_board()
+    winner = finish("exact", draw, board)
+    board.earlier_winner[winner] = True
+    board.contrast[:] = -1  # Warehouses of format 2 hold no log-probabilities.
+    taken = board.taken.copy()
+    assert finish("guided", draw, board) == winner
+    assert (board.taken == taken).all()
+
+
+def test_a_finished_guided_search_keeps_its_choice_when_another_study_fills_the_board(draw):
+    board = draw.empty_board()
+    winner = finish("guided", draw, board)
+    overlooked = int(board.taken.sum(axis=1).argmin())
+    draw.scores[overlooked, ~board.taken[overlooked]] = 1
+    assert finish("full", draw, board) == finish("guided", draw, board) == overlooked != winner
+    board.earlier_winner[winner] = True
+    assert finish("guided", draw, board) == winner
+
+
+def test_guided_prefers_a_cell_that_is_always_wrong_to_one_that_always_fails():
+    board = Board.empty([2], 30)
+    search = SEARCHES.load("guided")(board)
+    while (wanted := search.wanted()).any():
+        board.record(*np.nonzero(wanted), np.zeros(wanted.sum()))
+        board.loss[1, wanted[1]] = FAILED
+    assert search.winner(board.groups[0]) == 2
