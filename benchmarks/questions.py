@@ -46,7 +46,7 @@ def lettered(photos: Path, each: int) -> list[Sample]:
     for photo, present, absent in _objects(photos):
         for number in range(each if present else 0):
             gold = present[number % len(present)]
-            choices = absent[3 * number : 3 * number + 3]
+            choices = random.Random(len(items)).sample(absent, 3)
             choices.insert(len(items) % 4, gold)
             items.append(replace(photo, question="Which is in the image?", answers=(gold,), choices=tuple(choices)))
     return Task("choice", "Answer with a letter.", list_choices=True, max_new_tokens=NEW_TOKENS).pose(items)

@@ -10,8 +10,8 @@ from steering.datasets.samples import Sample
 from steering.models.checkpoint import Checkpoint
 from workers.engine import COMPILE_AFTER_SECONDS, Setup
 
-# Useful FLOP/s of the fork engine: two recent CPU cores, and a guess at one recent GPU.
-RATES = {"cpu": 500e9, "cuda": 300e12}
+# Useful FLOP/s of the fork engine: two recent CPU cores, and the lower of two rates measured on an H100.
+RATES = {"cpu": 500e9, "cuda": 390e12}
 FLOAT32_RATES = {"cpu": 250e9, "cuda": 30e12}
 VISION_PARAMETERS_PER_TOKEN = 1.5e9  # A tower is smaller than this, but several patches may make one token.
 TYPICAL_REPLY = 8  # tokens

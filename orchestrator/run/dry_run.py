@@ -87,10 +87,10 @@ class DryRun:
                 return [cell for cell in sweep.winners() if cell]
 
         samples = key([sample.key for sample in stage.samples])
-        earlier = {name: np.isin(stage.cell_keys, list(self.counted[samples, name])) for name in SEARCHES.entries}
+        run_earlier = np.isin(stage.cell_keys, [*self.counted[samples, "full"], *self.counted[samples, stage.search]])
         self.counted[samples, stage.search].update(stage.cell_keys.tolist())
-        count.to_run = _pairs_left(search.remaining, totals, retries, np.any(list(earlier.values()), axis=0))
-        count.expected = _pairs_left(search.expected, totals, retries, earlier["full"] | earlier[stage.search])
+        count.to_run = _pairs_left(search.remaining, totals, retries, run_earlier)
+        count.expected = _pairs_left(search.expected, totals, retries, run_earlier)
         count.answering_seconds = cost.answering(stage, count.expected)
         return [stage.cells[totals.leader(group)] for group in totals.groups]
 

@@ -11,7 +11,8 @@ import numpy as np
 from orchestrator.search import Search
 from orchestrator.search.board import BASELINE, FAILED, UNKNOWN, WORST, Board, Floats, Indices, Pairs, Totals
 from orchestrator.search.exact import ExactSearch, contenders
-from orchestrator.search.prediction import Prediction, predictor_for
+from orchestrator.search.margins import MarginPredictor, has_margins
+from orchestrator.search.prediction import Prediction, ScorePredictor
 
 # A cell is in contention while its predicted total, plus so many deviations, is ahead of the leader's.
 DEVIATIONS = 2.0
@@ -74,7 +75,7 @@ class Race:
         self.group = group
         self.samples = board.loss.shape[1]
         self.least_lead = max(LEAST_LEAD, LEAST_LEAD_SHARE * self.samples)
-        self.predictor = predictor_for(board, group)
+        self.predictor = MarginPredictor(board, group) if has_margins(board) else ScorePredictor(board, group)
         self.rng = np.random.default_rng(0)
         self.order = self.rng.permutation(self.samples)  # of samples that are equally doubtful
         self.asked = np.zeros_like(board.taken[group])
@@ -134,7 +135,7 @@ class Race:
         else:
             for cell in [leader, *rivals]:
                 size = max(FEWEST_SAMPLES, ceil(GROWTH * counts[cell])) * (1 if rivals else UNRIVALLED)
-                samples = self._most_doubtful(self.predictor.doubt(prediction, cell))
+                samples = self._most_doubtful(prediction.doubt(cell))
                 self.asked[cell, samples[~self.asked[cell, samples]][:size]] = True
 
     def _leader(self, prediction: Prediction, loss: Indices, is_complete: Pairs) -> int:

@@ -10,7 +10,6 @@ import numpy as np
 
 from orchestrator.search.board import Counts, Floats, Indices
 
-# These were tuned on the boards sides-last and presence-both of benchmarks.replay.
 LAYER_REACH = 1.2  # the process's length scales
 LOG_ALPHA_REACH = 1.2
 COMMON = 0.3  # the variance of a weight that all cells share, that nearby ones share, and that is a cell's own
@@ -20,7 +19,7 @@ MOST_ANCHORS = 200  # cells through which the process is approximated
 MOST_COMPONENTS = 30
 NOISE = 0.5  # as a share of a cell's scale, before its own shifts say otherwise
 LEAST_NOISE = 0.03
-SCALE_RIDGE = 0.5
+RIDGE = 0.5
 PRIOR_SAMPLES = 4  # how many shifts a guess at a scale or a noise is worth
 
 
@@ -45,26 +44,31 @@ class Fit:
     covariance: Floats  # [cells, features, features]
     noise: Floats  # [cells]: a variance
 
+    def variance_along(self, gradients: Floats, cells: slice) -> Floats:
+        """The variance of each cell's weights times its own gradient."""
+        variances: Floats = np.einsum("ci,cij,cj->c", gradients, self.covariance[cells], gradients)
+        return variances.clip(0)
+
 
 def fit(rows: Indices, features: Floats, shifts: Floats, basis: Floats, least_scale: float) -> Fit:
     """Each observed shift has the row of its cell, and the features of its sample."""
     counts = np.bincount(rows, minlength=len(basis))
-    scales = _scales(_by_cell(rows, shifts**2, len(basis)), counts, basis, least_scale)
+    scales = _scales(by_cell(rows, shifts**2, len(basis)), counts, basis, least_scale)
     shifts = shifts / scales[rows]
-    grams = _by_cell(rows, features[:, :, None] * features[:, None, :], len(basis))
-    moments = _by_cell(rows, features * shifts[:, None], len(basis))
+    grams = by_cell(rows, features[:, :, None] * features[:, None, :], len(basis))
+    moments = by_cell(rows, features * shifts[:, None], len(basis))
 
     noise = np.full(len(basis), NOISE**2)
     for _ in range(2):
         weights, covariance = _posterior(grams / noise[:, None, None], moments / noise[:, None], basis)
         residuals = shifts - (weights[rows] * features).sum(axis=1)
-        squares = _by_cell(rows, residuals**2, len(basis)) + np.einsum("cij,cij->c", grams, covariance)
-        usual = squares.sum() / len(rows)
+        squares = by_cell(rows, residuals**2, len(basis)) + np.einsum("cij,cij->c", grams, covariance)
+        usual = squares.sum() / max(len(rows), 1)
         noise = (squares + PRIOR_SAMPLES * usual) / (counts + PRIOR_SAMPLES) + LEAST_NOISE**2
     return Fit(weights * scales[:, None], covariance * scales[:, None, None] ** 2, noise * scales**2)
 
 
-def _by_cell(rows: Indices, values: Floats, cells: int) -> Floats:
+def by_cell(rows: Indices, values: Floats, cells: int) -> Floats:
     sums = np.zeros((cells, *values.shape[1:]))
     np.add.at(sums, rows, values)
     return sums
@@ -72,14 +76,34 @@ def _by_cell(rows: Indices, values: Floats, cells: int) -> Floats:
 
 def _scales(squares: Floats, counts: Counts, basis: Floats, least: float) -> Floats:
     """Each cell's root mean square shift, drawn towards that of its neighbours."""
-    logs = np.log(squares / counts + least**2)
-    trust = counts.clip(max=PRIOR_SAMPLES)
-    mean = np.average(logs, weights=trust)
-    weighted = basis.T * trust
-    ridge = SCALE_RIDGE * np.eye(basis.shape[1])
-    smooth = mean + basis @ np.linalg.solve(weighted @ basis + ridge, weighted @ (logs - mean))
-    variances: Floats = (squares + PRIOR_SAMPLES * np.exp(smooth)) / (counts + PRIOR_SAMPLES)
+    logs = np.log(squares / counts.clip(1) + least**2)
+    variances: Floats = (squares + PRIOR_SAMPLES * np.exp(_smoothed(logs, counts, basis))) / (counts + PRIOR_SAMPLES)
     return np.sqrt(variances + least**2)
+
+
+@dataclass(frozen=True)
+class Rates:
+    mean: Floats  # [cells]
+    variance: Floats
+
+
+def rates(rows: Indices, hits: Floats, basis: Floats, least: float, prior_samples: float) -> Rates:
+    """Estimate each cell's rate of hits. Its prior is its neighbours' rate, or `least` if that is more."""
+    counts = np.bincount(rows, minlength=len(basis))
+    sums = by_cell(rows, hits, len(basis))
+    priors = _smoothed(sums / counts.clip(1), counts, basis).clip(least, 1)
+    means = (sums + prior_samples * priors) / (counts + prior_samples)
+    return Rates(means, means * (1 - means) / (counts + prior_samples + 1))
+
+
+def _smoothed(values: Floats, counts: Counts, basis: Floats) -> Floats:
+    """Fit one value for each cell by ridge regression, trusting it by the samples behind it."""
+    trust = counts.clip(max=PRIOR_SAMPLES)
+    mean = values @ trust / max(trust.sum(), 1)
+    weighted = basis.T * trust
+    ridge = RIDGE * np.eye(basis.shape[1])
+    smooth: Floats = mean + basis @ np.linalg.solve(weighted @ basis + ridge, weighted @ (values - mean))
+    return smooth
 
 
 def _posterior(grams: Floats, moments: Floats, basis: Floats) -> tuple[Floats, Floats]:

@@ -44,6 +44,16 @@ def test_submit_prints_its_table_and_status_shows_the_run(first):
     assert re.search(rf"look +finished .* {WHOLE} +0 +0 ", first.call("status").stdout)
 
 
+def test_a_reply_that_is_a_digit_has_that_digit_as_its_likeliest_answer(first):
+    likeliest = "logprobs[reply] = list_max(map_values(logprobs)), cardinality(logprobs)"
+    assert first.sql(f"SELECT DISTINCT {likeliest} FROM answers WHERE reply SIMILAR TO '[0-9]'") == [(True, 10)]
+
+
+def test_what_is_left_counts_the_test_stage_before_it_has_begun(first):
+    totals = first.sql("SELECT DISTINCT answered + remaining FROM stored.progress WHERE answered > 0 OR remaining > 0")
+    assert totals == [(WHOLE,)]
+
+
 def test_vectors_are_stored_with_their_provenance(first, checkpoint):
     [(name,)] = first.sql("SELECT DISTINCT vector FROM cells WHERE vector IS NOT NULL")
     with safe_open(first.warehouse / "vectors" / name, "np") as stored:

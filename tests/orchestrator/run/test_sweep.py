@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 from orchestrator.run import answers
+from orchestrator.run.artifacts import ArtifactStore
+from orchestrator.run.dry_run import DryRun
 from orchestrator.run.scheduler import Scheduler
 from orchestrator.run.sweep import Answers, TuningSweep
 from orchestrator.run.work import Needs, SweepQueue, Task
@@ -102,6 +104,57 @@ def test_every_worker_gets_work_and_samples_go_back_to_the_one_that_saw_them(pro
         stayed += [last_worker[input] is unit.worker for input in inputs if input in last_worker]
         last_worker |= dict.fromkeys(inputs, unit.worker)
     assert sum(stayed) > 0.6 * len(stayed) > 0
+
+
+def test_the_questions_on_an_image_go_to_one_worker_with_the_same_cells_in_each_unit(project):
+    rows = (f"{n % 4}.png,Question {n}?,1,train\n" for n in range(16))
+    (project.folder / "many.csv").write_text("image,question,answer,split\n" + "".join(rows) + "9.png,Last?,1,test\n")
+    changes = ["datasets.mine.file=many.csv", f"studies.main.alphas={[*range(1, 21)]}"]
+    stage = make_plan(project.job, Hardware({"cpu": False}), Options(changes=changes)).stages[0]
+    scheduler = scheduler_with([GB] * 2, queue_of(TuningSweep(stage), guess=10))
+    units = list(scheduler.assign())
+    assert len(units) == 4
+    workers = {}
+    for unit in units:
+        [image] = {stage.images[visit.input] for visit in unit.visits}
+        assert workers.setdefault(image, unit.worker) is unit.worker
+        assert len(unit.visits) > 2
+        assert len({tuple(visit.all_cells) for visit in unit.visits}) == 1
+
+
+def test_an_idle_worker_leaves_a_few_pairs_to_the_worker_that_has_seen_their_image(stage):
+    queue = queue_of(TuningSweep(replace(stage, samples=stage.samples[:1], search="guided")))
+    scheduler = scheduler_with([GB] * 2, queue)
+    [first] = scheduler.assign()
+    scheduler.unit_done(first, [all_wrong(stage, visit) for visit in first.visits], 1.0)
+    scheduler.workers = dict(reversed(scheduler.workers.items()))
+    scheduler.workers[1].model = first.worker.model
+    assert {unit.worker for unit in scheduler.assign()} == {first.worker}
+
+
+def test_margins_come_back_from_the_warehouse_and_a_finished_guided_search_plans_nothing(project):
+    rows = (f"Question {n}?,{n % 3},{'train' if n else 'test'}\n" for n in range(61))
+    (project.folder / "many.csv").write_text("question,answer,split\n" + "".join(rows))
+    changes = ["datasets.mine.file=many.csv", "studies.main.targets=text", "studies.main.search=guided"]
+    plan = make_plan(project.job, Hardware({"cpu": False}), Options(changes=changes))
+    stage = plan.stages[0]
+
+    def reply(row, gold):
+        said = gold if row == 4 or gold == "0" else "9"
+        return Reply(said, logprobs={str(n): -0.5 if str(n) == said else -3.0 for n in range(10)})
+
+    with writing(project.warehouse) as writer:
+        sweep, _ = run(stage, writer, reply)
+        again, units = run(stage, writer, None)
+        with writer.read() as connection:
+            [(_, count), _] = DryRun(plan, connection, ArtifactStore(writer.folder, connection)).stages
+    assert sweep.winners() == again.winners() == [stage.cells[4]]
+    assert (units, count.to_run) == ([], 0)
+    assert count.stored < 0.6 * count.requested
+    assert sweep.board.margin[0, :3].tolist() == [-2.5, -2.5, 2.5]
+    assert sweep.board.contrast[0].tolist() == [1, 9]
+    np.testing.assert_array_equal(again.board.margin, sweep.board.margin)
+    np.testing.assert_array_equal(again.board.contrast, sweep.board.contrast)
 
 
 @pytest.mark.parametrize("pace", [0.5, 300])
