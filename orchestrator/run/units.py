@@ -1,7 +1,8 @@
 """Cut units of work from the queues of one model, so that no pair runs twice and each sample is seen seldom."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from math import ceil
 
 import numpy as np
@@ -10,7 +11,7 @@ from orchestrator.run.sweep import NO_CELLS, Cells, Sweep
 from orchestrator.run.work import SweepQueue, Visit, WorkerState
 
 UNIT_SAMPLES = 64
-MOST_SHARING = 8  # questions on one image among which a unit is divided, so that each cell reads the image once
+MOST_SHARING = 8  # questions on one image, among which a unit is divided
 STRIKES = 3  # A sample or a task that takes down this many workers is given up.
 SHORT_DELAY_SECONDS = 300  # A later study with no more work than this shares all the visits of an earlier one.
 
@@ -43,26 +44,31 @@ class ModelQueues:
         """
         room = queue.room(worker)
         most = min(UNIT_SAMPLES, ceil(len(queue.pending) * share))
-        images = queue.sweep.stage.images
-        questions = Counter(images[input] for input in queue.pending)
         visits: list[Visit] = []
         cost = 0
-        for input in self._in_order_for(queue, worker):
-            extra = 0 if self.home.get(images[input]) is worker else queue.visit_cost
-            sharing = min(questions[images[input]], MOST_SHARING) if queue.sweep.is_divisible else 1
-            size = len(queue.pending[input])
-            parts = ceil((size * sharing + extra * (sharing == 1)) / room * 3 / 4)
-            next_cost = extra + (size // parts if sharing > 1 else size)
-            if visits and (cost + next_cost / 2 > room or len(visits) == most):
+        for inputs in self._sharing_an_image(queue, self._in_order_for(queue, worker)):
+            extra = 0 if self.home.get(queue.sweep.stage.images[inputs[0]]) is worker else queue.visit_cost
+            whole = extra + sum(len(queue.pending[input]) for input in inputs)
+            if visits and (cost + whole / 2 > room or len(visits) >= most):
                 break
             # An input that may have brought a worker down goes alone, so that no other takes the blame.
-            if visits and (self.strikes[input] or self.strikes[visits[0].input]):
+            if visits and (self.strikes[inputs[0]] or self.strikes[visits[0].input]):
                 break
-            visit = self._visit(queue, worker, input, room, parts)
-            if visit:
-                visits.append(visit)
-                cost += visit.pairs + extra
+            parts = ceil(whole / room * 3 / 4)
+            taken = list(filter(None, (self._visit(queue, worker, input, room, parts) for input in inputs)))
+            if taken:
+                visits += taken
+                cost += extra + sum(visit.pairs for visit in taken)
         return visits, cost
+
+    def _sharing_an_image(self, queue: SweepQueue, inputs: Iterable[int]) -> Iterator[list[int]]:
+        """Yield inputs that should go into one unit, so that each cell reads their image once."""
+        images = queue.sweep.stage.images
+        most = MOST_SHARING if queue.sweep.is_divisible else 1
+        for (_, is_suspect), neighbours in groupby(inputs, lambda input: (images[input], self.strikes[input] > 0)):
+            alike = list(neighbours)
+            size = 1 if is_suspect else most
+            yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
     def _in_order_for(self, queue: SweepQueue, worker: WorkerState) -> Iterable[int]:
         """The worker's own inputs, then new ones. Only if there are none may an idle worker take another's."""

@@ -118,7 +118,7 @@ def test_the_questions_on_an_image_go_to_one_worker_with_the_same_cells_in_each_
     for unit in units:
         [image] = {stage.images[visit.input] for visit in unit.visits}
         assert workers.setdefault(image, unit.worker) is unit.worker
-        assert len(unit.visits) > 2
+        assert len(unit.visits) == 4
         assert len({tuple(visit.all_cells) for visit in unit.visits}) == 1
 
 
