@@ -9,6 +9,7 @@ import copy
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import transformers as hf
 from benchmarks.arithmetic import clock, matmul_rate, needed_flop
 from benchmarks.hooks import BatchedHooks
 from benchmarks.workloads import grid
+from steering.models.answer_tokens import AnswerTokens
 from steering.models.model import Model, stack_of
 from steering.models.preprocessor import Preprocessor, Prompt
 from steering.models.targets import Tokens
@@ -74,7 +76,7 @@ class RandomPreprocessor(Preprocessor):
     """Makes up pixels and token ids of the right shapes, seeded by the request's text. No two are as long."""
 
     def __post_init__(self) -> None:
-        """There is no tokenizer to prepare."""
+        self.answer_tokens = lru_cache(lambda answers: AnswerTokens({}))  # There is no tokenizer.
 
     def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
         rng = np.random.default_rng(int(text))
@@ -129,7 +131,9 @@ def measure(name: str, device: str, shrunk: bool) -> None:
     text = config.text_config
     rng = np.random.default_rng(0)
     steers = grid(STRENGTH * rng.standard_normal((text.num_hidden_layers, text.hidden_size), np.float32))
-    requests = [Request(number, (), str(number), REPLY_TOKENS, [None, *steers]) for number in range(3)]
+    requests = [
+        Request(number, (b"image %d" % number,), str(number), REPLY_TOKENS, [None, *steers]) for number in range(3)
+    ]
 
     peer = BatchedHooks(build(config, torch.bfloat16, device), HOOKS_BATCH)
     hooks, _ = timed(peer, [replace(requests[-1], edits=steers[: 2 * HOOKS_BATCH]), requests[-1]], device)
@@ -145,7 +149,8 @@ def measure(name: str, device: str, shrunk: bool) -> None:
     check = [replace(requests[0], edits=[None, *steers[5::25]])]
     model = build(config, torch.float32, device)
     expected = [reply.text for reply in ReferenceEngine(model).answer(check)[0]]
-    equal = sum(reply.text == text for reply, text in zip(ForkEngine(model).answer(check)[0], expected, strict=True))
+    found = [reply.text for reply in ForkEngine(model).answer(check)[0]]
+    equal = sum(ours == theirs for ours, theirs in zip(found, expected, strict=True))
     print(
         f"{name} | hooks {hooks / len(steers):.4f} s | fork {fork / len(steers):.4f} s | {hooks / fork:.2f}x | "
         f"{flop / fork / rate:.0%} of {rate / 1e12:.3g} TFLOP/s | {changed:.0%} of the replies changed | "

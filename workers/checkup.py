@@ -57,8 +57,10 @@ def check(setup: Setup) -> Iterator[Finding]:
     refusal = replace(setup, engine="fork").refusal
     if refusal:
         yield Finding("fork", None, f"this model runs on 'reference', not 'fork': {refusal}")
+    else:
+        engines["fork"] = ForkEngine  # It goes last, since it takes the model over.
     replies = {}
-    for name, kind in (engines if refusal else engines | {"fork": ForkEngine}).items():  # fork takes the model over.
+    for name, kind in engines.items():
         engine = kind(model)
         yield from _acts(name, engine, request, steers[-1])
         start = time.perf_counter()

@@ -47,17 +47,15 @@ class WorkDone:
     """In the seconds that a typical device would have taken."""
 
     total: float = 0.0
-    began_at: float | None = None
-    latest_at: float = 0.0
+    seconds: float = 0.0  # that it really took, over all workers
 
     def add(self, amount: float, seconds: float) -> None:
-        self.latest_at = time.monotonic()
-        self.began_at = self.began_at or self.latest_at - seconds  # Starting up is no part of the pace.
         self.total += amount
+        self.seconds += seconds
 
-    def seconds_for(self, work: float) -> float | None:
+    def seconds_for(self, work: float, workers: int) -> float | None:
         """How long more work would take, at the pace of the whole run so far."""
-        return work * (self.latest_at - self.began_at) / self.total if self.began_at and self.total else None
+        return work * self.seconds / self.total / workers if self.total and workers else None
 
 
 @dataclass
@@ -76,10 +74,10 @@ class Tally:
     def answered(self) -> int:
         return self.pairs.total - self.failed
 
-    def expect(self, pairs: int, work: float) -> None:
+    def expect(self, pairs: int, work: float, workers: int) -> None:
         """Take in what is left of the whole job."""
         self.remaining = pairs
-        self.seconds_left = self.work.seconds_for(work)
+        self.seconds_left = self.work.seconds_for(work, workers)
         if self.work.total:
             self.share_done = max(self.share_done, self.work.total / (self.work.total + work))
 

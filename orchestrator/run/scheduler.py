@@ -132,7 +132,7 @@ class Scheduler:
     @property
     def work_left(self) -> float:
         """The seconds that a typical device would take over those pairs."""
-        seconds = self.work_in_flight
+        seconds = self.work_in_flight * (1 - 0.5 / UNITS_IN_FLIGHT)  # Each worker is about halfway through a unit.
         for queue in self.queues:
             images = queue.sweep.stage.images
             unseen = {images[input] for input in queue.pending} - self.models[queue.needs.model].home.keys()

@@ -125,10 +125,10 @@ class Submission:
         scheduler = coordinator.scheduler
         tally = self.dispatcher.tally
         if state == "finished":
-            tally.expect(pairs=0, work=0)
+            tally.expect(pairs=0, work=0, workers=0)
         elif self.dispatcher.pool.members or self.dispatcher.pool.descriptions:  # The dry run need not delay Ray.
             left = self.outlook.left(scheduler, coordinator.begun, self.dispatcher.trained)
-            tally.expect(left.pairs, left.work)
+            tally.expect(left.pairs, left.work, len(scheduler.workers))
         sweeps = [queue.sweep for queue in scheduler.queues if queue.paces]
         tuning = next((sweep for sweep in sweeps if isinstance(sweep, TuningSweep)), None)
         leader = tuning and tuning.leading()

@@ -14,6 +14,7 @@ from steering.hub import HubFiles
 from workers.worker import Description
 
 UNIT_SECONDS = 19.0  # Long enough to decode several samples together. A unit may be a third over, and a crash loses it.
+FIRST_SECONDS = 3.0  # The guess at a pace may be far too high, and a user is waiting for the first answers.
 FIRST_UNIT = 320  # cells at most, until a worker's pace is known
 
 
@@ -127,7 +128,7 @@ class SweepQueue(Work):
         return self.paces.get(worker, self.usual_pace)
 
     def room(self, worker: WorkerState) -> float:
-        return self.rooms.get(worker) or min(FIRST_UNIT, self.guess * UNIT_SECONDS / 2)
+        return self.rooms.get(worker) or min(FIRST_UNIT, self.guess * FIRST_SECONDS)
 
     def learn(self, worker: WorkerState, cost: int, seconds: float) -> None:
         self.paces[worker] = cost / max(seconds, 1e-3)
