@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -41,10 +42,13 @@ def test_fork_equals_the_reference_in_float32(model, processor, targets, points,
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_alpha_zero_equals_the_baseline(dtype):
-    steers = smol.steers([(3, 0.0), (29, 0.0), (3, 1.0), (29, 1.0)], TARGETS)
-    for sample in replies(ForkEngine, VLM, dtype, ONE_TILE, smol.requests(steers, 2)):
-        assert set(sample[1:9]) == {sample[0]}
+def test_alpha_zero_equals_the_baseline_to_the_last_bit_in_any_row_of_a_batch(dtype):
+    steers = smol.steers([(3, 0.0), (29, 0.0)], TARGETS) + smol.steers([(3, 1.0)], ["both"])
+    [request] = smol.requests(steers, 1)
+    engine = ForkEngine.load(Setup(pin(VLM, Path()), "", dtype, "cpu", ONE_TILE))
+    [[baseline, *zeros, steered]] = engine.answer([replace(request, max_new_tokens=6, watched=("left", "right"))])
+    assert zeros == [baseline] * 8
+    assert steered.probabilities != baseline.probabilities
 
 
 def test_the_quickstart_runs_by_name(tmp_path, ray_address):
