@@ -175,17 +175,20 @@ class Scheduler:
 
     def _in_order_for(self, worker: WorkerState) -> Iterator[Work]:
         """Yield the work that a worker could take, the most urgent first."""
-        offered = [work for work in self.waiting if not (isinstance(work, SweepQueue) and work.is_exhausted)]
-        if not offered:
+        if all(work.is_exhausted for work in self.waiting):
             return
         holders = Counter(other.model for other in self.workers.values() if other is not worker)
-        for _, equally_urgent in groupby(offered, key=lambda work: work.priority):
+        may_leave = True
+        for _, equally_urgent in groupby(list(self.waiting), key=lambda work: work.priority):
             by_model: dict[object, list[Work]] = defaultdict(list)
             for work in equally_urgent:
                 if work.fits(worker) and self.files.has(worker.node, work.needs):
                     by_model[work.needs.model].append(work)
             for model in _models_in_order(by_model, holders, worker.model):
-                yield from by_model[model]
+                if may_leave or model == worker.model:
+                    yield from (work for work in by_model[model] if not work.is_exhausted)
+                if model == worker.model and _needs_another(by_model[model], holders[model]):
+                    may_leave = False  # A search is between its rounds, and the worker would only have to come back.
 
     def _unit(self, queue: SweepQueue, worker: WorkerState) -> Assignment | None:
         model = self.models[queue.needs.model]
@@ -281,6 +284,11 @@ class Scheduler:
         if work.outgrew or most == UNLIMITED:
             return "it ran out of memory, and no larger device is left"
         return f"{work.needs.name} needs {work.needs.memory / 1e9:.1f} GB, but no GPU has over {most / 1e9:.1f} GB free"
+
+
+def _needs_another(works: list[Work], holders: int) -> bool:
+    """Whether so much is left of one model's work that one more worker would be worth a load."""
+    return sum(work.seconds_left for work in works) > holders * WORTH_A_LOAD * works[0].needs.load_seconds
 
 
 def _models_in_order(by_model: dict[object, list[Work]], holders: Counter[object], own: object) -> list[object]:

@@ -59,6 +59,11 @@ class Work:
         """About how long one worker would take over what has not been handed out."""
         raise NotImplementedError
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether it has nothing to hand out until more answers come in."""
+        return False
+
     def fits(self, worker: WorkerState) -> bool:
         # Cards of one kind differ a little in what is free, and each would run out alike.
         return worker.memory >= max(self.needs.memory, 1.1 * self.outgrew)
@@ -104,7 +109,6 @@ class SweepQueue(Work):
 
     @property
     def is_exhausted(self) -> bool:
-        """Whether it has nothing to hand out until more answers come in."""
         return self.is_settled and not self.pending
 
     def refill(self) -> None:

@@ -225,10 +225,11 @@ def test_after_an_upgrade_a_new_test_cell_gets_a_new_baseline_and_old_rows_stay(
             return description
 
     assert not submit_with(finished, Upgraded).had_work
-    before = finished.sql("FROM stored.replies")
+    rows = "SELECT * REPLACE (logprobs::VARCHAR AS logprobs) FROM stored.replies"
+    before = finished.sql(rows)
     finished.edit("job.yaml", "[text, image]", "[text, image, both]")
     submit_with(finished, Upgraded)
-    assert set(before) < set(finished.sql("FROM stored.replies"))
+    assert set(before) < set(finished.sql(rows))
     runtimes = "SELECT count(*), bool_and(runtime LIKE '%torch 99.0%') FROM answers WHERE split = 'test'"
     assert finished.sql(runtimes) == [((3 + 1) * TEST, True)]
     assert finished.sql("SELECT n FROM results") == [(TEST,)] * 3

@@ -187,6 +187,15 @@ def test_an_earlier_study_goes_before_an_adapter_that_was_asked_for_first(stage)
     assert {assignment.work for assignment in scheduler_with([GB], adapter, queue).assign()} == {queue}
 
 
+def test_between_the_rounds_of_a_long_search_a_worker_keeps_its_model(stage):
+    sweep = TuningSweep(replace(stage, samples=stage.samples[:1], search="guided"))
+    queue = queue_of(sweep, guess=0.01)
+    scheduler = scheduler_with([GB] * 2, queue, task(priority=1, model="trainer"))
+    for worker in scheduler.workers.values():
+        worker.model = "m"
+    assert [assignment.work for assignment in scheduler.assign()] == [queue]
+
+
 def test_workers_spread_over_models_in_proportion_to_the_work_left():
     tasks = [task(model="large") for _ in range(30)] + [task(model="small") for _ in range(10)]
     models = [assignment.work.needs.model for assignment in scheduler_with([GB] * 8, *tasks).assign()]
