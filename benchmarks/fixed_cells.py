@@ -9,7 +9,7 @@ from workers.edits import Steer
 from workers.engine import Request
 from workers.fork.engine import ForkEngine
 
-SAMPLES = 8
+SAMPLES = 4
 LAYER = 12
 ALPHA = 0.4
 REPLIES = {"one word": (BRIEF, 20), "a sentence": ("{}", 20), "a caption": ("Describe this image.", 60)}
