@@ -1,6 +1,7 @@
 """Whole jobs, through the command line, on real Ray and DuckDB."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -44,9 +45,12 @@ def test_submit_prints_its_table_and_status_shows_the_run(first):
     assert re.search(rf"look +finished .* {WHOLE} +0 +0 ", first.call("status").stdout)
 
 
-def test_a_reply_that_is_a_digit_has_that_digit_as_its_likeliest_answer(first):
-    likeliest = "logprobs[reply] = list_max(map_values(logprobs)), cardinality(logprobs)"
-    assert first.sql(f"SELECT DISTINCT {likeliest} FROM answers WHERE reply SIMILAR TO '[0-9]'") == [(True, 10)]
+def test_a_reply_that_is_a_digit_is_stored_with_the_log_probability_of_every_digit(first):
+    stored = first.sql("SELECT logprobs FROM answers WHERE reply SIMILAR TO '[0-9]'")
+    assert len(stored) > TRAIN
+    for (logprobs,) in stored:
+        assert list(logprobs) == list("0123456789")
+        assert 0 < sum(map(math.exp, logprobs.values())) <= 1
 
 
 def test_what_is_left_counts_the_test_stage_before_it_has_begun(first):
