@@ -1,7 +1,7 @@
 """Guided search: predict every cell's score from a few samples, and go on only with those that might be the best.
 
-A group goes round by round, and heeds only the pairs that it has asked for. So it takes the same path, and chooses
-the same cell, however many workers there are, and wherever a run was cut short.
+A group goes round by round, and heeds only the pairs that it has asked for. Given the same replies, it then takes
+the same path however many workers there are, and wherever a run was cut short.
 """
 
 from math import ceil

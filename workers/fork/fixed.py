@@ -18,7 +18,7 @@ from workers.fork.layout import Layout
 from workers.fork.prefill import KeysValues
 from workers.generation import Generation, greedy
 
-SLOTS = {"cpu": 8, "cuda": 32}  # A product with this many rows costs little more than a product with one.
+SLOTS = {"cpu": 8, "cuda": 32}  # More would make full batches quicker, and a lone baseline slower.
 
 
 @dataclass(frozen=True, eq=False)
