@@ -31,6 +31,9 @@ REPLIES = [Reply(text) for text in ("1", "2.", "Three", "There are 4.", "I canno
 
 
 class InstantWorker(Worker):
+    def load(self, setup: Setup) -> None:
+        """It needs no model."""
+
     def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
         picks = [np.random.default_rng(r.key).integers(len(REPLIES), size=len(r.edits)).tolist() for r in requests]
         return Result(tabulate([[REPLIES[pick] for pick in of_request] for of_request in picks]), 0.0)

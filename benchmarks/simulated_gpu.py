@@ -63,8 +63,10 @@ class SimulatedGpu:
         self.counts: Counter[str] = Counter()
         self.loaded: object = None
 
-    def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
+    def load(self, setup: Setup) -> None:
         self._hold(setup.key, setup.checkpoint)
+
+    def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
         visiting = sum(self._visit(setup.checkpoint, request) for request in requests)
         branching = sum(_branch_seconds(setup.checkpoint, request) for request in requests)
         self.seconds["answering"] += visiting + branching

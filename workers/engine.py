@@ -30,8 +30,9 @@ VERSIONS = {"fork": 3, "reference": 1, "vllm": 1}
 # Raise this if a change only alters its rounding. Stored answers stay, but no new test reply is paired with them.
 ROUNDINGS = {"fork": 2, "reference": 1, "vllm": 1}
 # When `fork` compiles, counted in time spent on branches, so that a short job never waits for it. On a CPU it takes
-# about 20 s and saves about 7%.
+# about 15 s and saves up to 7%. Kernels that an earlier run compiled take only 2 s to load.
 COMPILE_AFTER_SECONDS = {"cpu": 240.0, "cuda": 60.0}
+LOAD_KERNELS_AFTER_SECONDS = {"cpu": 30.0, "cuda": 10.0}
 NOT_FINITE = "the logits are not finite; is alpha too large for this dtype?"
 
 

@@ -183,10 +183,13 @@ class WorkerPool:
             async with member.turn:
                 value = await self._await(member, reply, self.cluster.patience + allowance)
         except Lost as lost:
-            if method == "answer":  # A vector or an adapter that brings workers down costs only its own results.
+            if (
+                method == "answer"
+            ):  # A model, a vector or an adapter that brings workers down costs only its own results.
                 self._count_loss(member, lost)
             raise
-        self.losses.clear()
+        if method != "load":
+            self.losses.clear()
         self.has_answered |= method == "answer"
         return value
 

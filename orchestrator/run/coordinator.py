@@ -23,6 +23,7 @@ from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Reading, Stage
 from warehouse.writer import Writer, now
 
+AFTER_ARTIFACTS = 0.5  # is added to a study's priority, so that the next study's work is still less urgent
 TEST_REPLIES = """
     SELECT input, reply FROM stored.replies JOIN stored.test_runtimes USING (input, runtime)
     WHERE (manifest, study, model, dataset, split, cell) = ($manifest, $study, $model, $dataset, $split, $cell)
@@ -53,31 +54,42 @@ class Coordinator:
         self.priorities = {study: position for position, study in enumerate(plan.studies)}
         self.omitted: dict[str, None] = {}  # reasons, in the order in which they came up
         self.begun: Counter[tuple[str, ...]] = Counter()  # stages, by place
+        self.begun_early: Counter[tuple[str, ...]] = Counter()  # pairs of baselines, by their stage's place
         self.experiments = {experiment: routines.start(experiment.run(self)) for experiment in plan.experiments}
 
     def sweep(self, stage: Stage) -> Steps[list[Cell]]:
         priority = self.priorities[stage.study]
-        needs = self.needs.to_answer(stage.subject.setup)
         if not all(map(self.maker.store.holds, stage.recipes)):
-            self.scheduler.expect(needs, priority)
-            yield from self.maker.make(stage.recipes, priority)
+            yield from self._make_artifacts(stage, priority)
         self.begun[stage.place] += 1
         runnable = self._runnable(stage)
         if stage.groups and not runnable.groups:
             return []
         self.maker.store.keep_relative_vectors(runnable.steerings)
 
-        with self.writer.read() as connection:
-            sweep = StoredStage(runnable, connection, self.writer).sweep()
-        pair_seconds, visit_cost = cost.pair_and_visit(runnable)
-        queue = SweepQueue(needs=needs, priority=priority, sweep=sweep, guess=1 / pair_seconds, visit_cost=visit_cost)
-        self.scheduler.add(queue)
+        queue = self._enqueue(runnable, priority)
         yield lambda: queue.is_over
         if queue.failure:
             for group in runnable.groups or [runnable.cells]:
                 self._omit_group(stage, group, f"{stage.subject.name} could not answer: {queue.failure}")
             return []
-        return self._winners(sweep)
+        return self._winners(queue.sweep)
+
+    def _make_artifacts(self, stage: Stage, priority: int) -> Steps[None]:
+        """Meanwhile, a worker with nothing more urgent to do loads the model and begins on the baseline."""
+        baseline = self._enqueue(replace(stage, groups=()), priority + AFTER_ARTIFACTS)
+        self.begun_early[stage.place] = baseline.pending_pairs + baseline.unclaimed
+        yield from self.maker.make(stage.recipes, priority)
+        self.scheduler.withdraw(baseline)
+
+    def _enqueue(self, stage: Stage, priority: float) -> SweepQueue:
+        with self.writer.read() as connection:
+            sweep = StoredStage(stage, connection, self.writer).sweep()
+        needs = self.needs.to_answer(stage.subject.setup)
+        pair_seconds, visit_cost = cost.pair_and_visit(stage)
+        queue = SweepQueue(needs=needs, priority=priority, sweep=sweep, guess=1 / pair_seconds, visit_cost=visit_cost)
+        self.scheduler.add(queue)
+        return queue
 
     def _runnable(self, stage: Stage) -> Stage:
         """Leave out each group that lacks an artifact. A choice from only part of a grid would pass for the whole's."""

@@ -8,7 +8,7 @@ from orchestrator.studies.cells import Borrowing, Cell, Finetuning, ImageKnockou
 from orchestrator.studies.stage import Stage
 from steering.datasets.samples import Sample
 from steering.models.checkpoint import Checkpoint
-from workers.engine import COMPILE_AFTER_SECONDS, Setup
+from workers.engine import LOAD_KERNELS_AFTER_SECONDS, Setup
 
 # Useful FLOP/s of the fork engine: two recent CPU cores, and the lower of two rates measured on an H100.
 RATES = {"cpu": 500e9, "cuda": 390e12}
@@ -122,5 +122,5 @@ def allowance(seconds: float, load_seconds: float) -> float:
 
 def compile_allowance(setup: Setup, busy_seconds: float) -> float:
     """`fork` compiles its kernels once it has worked for a while, and again whenever it meets a new kind of shape."""
-    may_compile = setup.engine == "fork" and OVERDUE * busy_seconds > COMPILE_AFTER_SECONDS[setup.device]
+    may_compile = setup.engine == "fork" and OVERDUE * busy_seconds > LOAD_KERNELS_AFTER_SECONDS[setup.device]
     return COMPILE_SECONDS if may_compile else 0.0

@@ -101,6 +101,8 @@ class Dispatcher:
         try:
             if isinstance(assignment.work, Task):
                 await self._run_task(assignment, assignment.work)
+            elif isinstance(assignment.work, SweepQueue) and assignment.loads:
+                await self._load(assignment, assignment.work)
             elif isinstance(assignment.work, SweepQueue):
                 await self._run_unit(assignment, assignment.work)
         except Lost as lost:
@@ -136,6 +138,11 @@ class Dispatcher:
             self.trained += assignment.estimate
             self.tally.work.add(assignment.estimate, time.monotonic() - began)
         self.scheduler.task_done(assignment, result)
+
+    async def _load(self, load: Assignment, queue: SweepQueue) -> None:
+        subject = queue.sweep.stage.subject
+        await self._call(load, f"load {subject.name}", 0, "load", lambda: (subject.setup,))
+        self.scheduler.load_done(load)
 
     async def _run_unit(self, unit: Assignment, queue: SweepQueue) -> None:
         replies: dict[int, pa.Table] = {}  # by input

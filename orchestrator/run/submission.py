@@ -13,8 +13,8 @@ from orchestrator.cluster.nodes import Cluster
 from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.dispatcher import Dispatcher
 from orchestrator.run.dry_run import DryRun
+from orchestrator.run.estimate import JobEstimate
 from orchestrator.run.needs import NeedsFinder
-from orchestrator.run.outlook import Outlook
 from orchestrator.run.preflight import ready_plan
 from orchestrator.run.progress import Display, Tally
 from orchestrator.run.routines import Routines
@@ -57,10 +57,10 @@ class Submission:
         return self.dispatcher.maintaining is not None
 
     @cached_property
-    def outlook(self) -> Outlook:
+    def estimate(self) -> JobEstimate:
         with self.writer.read() as connection:
             planned = DryRun(self.coordinator.plan, connection, self.coordinator.maker.store).stages
-        return Outlook(planned, self.dispatcher.trained)
+        return JobEstimate(planned, self.dispatcher.trained)
 
     async def run(self) -> Outcome:
         state = "stopped"
@@ -127,7 +127,7 @@ class Submission:
         if state == "finished":
             tally.expect(pairs=0, work=0, workers=0)
         elif self.dispatcher.pool.members or self.dispatcher.pool.descriptions:  # The dry run need not delay Ray.
-            left = self.outlook.left(scheduler, coordinator.begun, self.dispatcher.trained)
+            left = self.estimate.left(coordinator, self.dispatcher.trained)
             tally.expect(left.pairs, left.work, len(scheduler.workers))
         sweeps = [queue.sweep for queue in scheduler.queues if queue.paces]
         tuning = next((sweep for sweep in sweeps if isinstance(sweep, TuningSweep)), None)

@@ -78,7 +78,7 @@ class ModelQueues:
             inputs = [input for input in inputs if input not in self.in_flight]
         own = [input for input in inputs if self.home.get(images[input]) is worker]
         new = [input for input in inputs if images[input] not in self.home]
-        if own or new or worker.in_flight:
+        if own or new or worker.assignments:
             return own + new
         return self._worth_taking_over(queue, worker, inputs)
 

@@ -14,7 +14,7 @@ from steering.hub import HubFiles
 from workers.worker import Description
 
 UNIT_SECONDS = 19.0  # Long enough to decode several samples together. A unit may be a third over, and a crash loses it.
-FIRST_SECONDS = 3.0  # The guess at a pace may be far too high, and a user is waiting for the first answers.
+FIRST_SECONDS = 1.0  # The guess at a pace may be far too high, and a user is waiting for the first answers.
 FIRST_UNIT = 320  # cells at most, until a worker's pace is known
 
 
@@ -37,18 +37,29 @@ class WorkerState:
     description: Description
     memory: int
     model: object = None  # the key of the one that it holds
-    in_flight: int = 0  # units and tasks
-    queued_seconds: float = 0.0  # that those should take
+    assignments: list["Assignment"] = field(default_factory=list)  # in flight
     busy_seconds: float = 0.0  # of the units that it has been given since it loaded that model
+
+    @property
+    def is_loading(self) -> bool:
+        return any(assignment.loads for assignment in self.assignments)
+
+    @property
+    def queued_seconds(self) -> float:
+        return sum(assignment.seconds for assignment in self.assignments)
 
 
 @dataclass(eq=False, kw_only=True)
 class Work:
     needs: Needs
-    priority: int  # The lowest goes first.
+    priority: float  # The lowest goes first.
     is_done: bool = False
     failure: str | None = None
     outgrew: int = 0  # the most memory on which it has run out
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return self.priority, 0
 
     @property
     def is_over(self) -> bool:
@@ -79,6 +90,11 @@ class Task(Work):
     arguments: Callable[[], tuple[Any, ...]]  # They may be large, so they are made only when the task starts.
     result: Any = None
     strikes: int = 0  # workers that were lost on it
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Long tasks go first, so that all workers end together."""
+        return self.priority, -self.seconds
 
     @property
     def seconds_left(self) -> float:
@@ -165,12 +181,12 @@ class Visit:
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """A task, or a unit: some visits from a sweep's queue."""
+    """A task, the loading of a sweep's model, or a unit: some visits from a sweep's queue."""
 
     work: Work
     worker: WorkerState
-    loads: bool  # whether the worker must load the model first
-    seconds: float  # that it should take after that
+    seconds: float  # that it should take, besides loading
+    loads: bool = False  # whether the worker must load the model
     visits: tuple[Visit, ...] = ()
     cost: int = 0
 

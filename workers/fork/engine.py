@@ -15,8 +15,8 @@ from steering.models.model import Model
 from steering.models.preprocessor import Prompt
 from steering.vectors.methods import Floats
 from workers.edits import Adapter, Borrow, Edit, Rewrite
-from workers.engine import COMPILE_AFTER_SECONDS, Engine, Reply, Request, Setup
-from workers.fork import cpu
+from workers.engine import COMPILE_AFTER_SECONDS, LOAD_KERNELS_AFTER_SECONDS, Engine, Reply, Request, Setup
+from workers.fork import cpu, kept_kernels
 from workers.fork.blocks import Decoder
 from workers.fork.cells import Brancher, Question
 from workers.fork.layout import reworded
@@ -31,7 +31,7 @@ Outcomes = dict[Edit | None, Generation | SampleError]
 
 
 @dataclass(frozen=True)
-class Asked:
+class Pending:
     """A question, with the request and the visit that it came from."""
 
     key: int
@@ -47,7 +47,9 @@ class ForkEngine(Engine):
             cpu.tune(model.network)
         self.kernels = EAGER
         self.prefill_seconds = 0.0
-        self.fuse_after = COMPILE_AFTER_SECONDS[model.network.device.type]
+        self.kernels_marker = kept_kernels.marker(model)
+        delays = LOAD_KERNELS_AFTER_SECONDS if self.kernels_marker.exists() else COMPILE_AFTER_SECONDS
+        self.fuse_after = delays[model.network.device.type]
         self.resize(Budget.measure(model.network.device))
 
     @classmethod
@@ -85,18 +87,20 @@ class ForkEngine(Engine):
     def _answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         brancher = Brancher(self.decoder, self.kernels, self.budget)
         outcomes: list[Outcomes] = [{} for _ in requests]
-        waiting: list[Asked] = []
-        for asked in self._ask_all(requests, outcomes):
-            waiting.append(asked)
+        waiting: list[Pending] = []
+        for pending in self._ask_all(requests, outcomes):
+            waiting.append(pending)
             if sum(each.question.trunk.nbytes for each in waiting) > self.budget.trunks_in_use:
                 self._run(waiting, brancher)
                 waiting = []
         self._run(waiting, brancher)
         brancher.queue.flush()
         self.prefill_seconds += brancher.seconds
+        if self.kernels is not EAGER:
+            self.kernels_marker.touch()
         return [[_reply(ends[edit]) for edit in r.edits] for r, ends in zip(requests, outcomes, strict=True)]
 
-    def _ask_all(self, requests: Sequence[Request], outcomes: list[Outcomes]) -> Iterator[Asked]:
+    def _ask_all(self, requests: Sequence[Request], outcomes: list[Outcomes]) -> Iterator[Pending]:
         """Yield the requests' questions, and put what becomes of each edit in `outcomes`."""
         kept = self.samples.cache
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -111,7 +115,7 @@ class ForkEngine(Engine):
                     of_request.update(dict.fromkeys(request.edits, error))
                 else:
                     for question in self._ask(request, visit, of_request):
-                        yield Asked(request.key, visit, question)
+                        yield Pending(request.key, visit, question)
 
     def _prompt(self, request: Request) -> Prompt:
         return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.chat)
@@ -149,20 +153,20 @@ class ForkEngine(Engine):
                 outcomes[edit] = error
         yield question
 
-    def _run(self, waiting: Sequence[Asked], brancher: Brancher) -> None:
+    def _run(self, waiting: Sequence[Pending], brancher: Brancher) -> None:
         """The fixed cells go first, since the baseline's reply is the draft for the others."""
         by_opening = defaultdict(list)
-        for asked in waiting:
-            by_opening[asked.visit.opening].append(asked.question)
+        for pending in waiting:
+            by_opening[pending.visit.opening].append(pending.question)
         for questions in by_opening.values():
             brancher.read_fixed(questions)
         brancher.fixed_queue.flush()
 
-        for asked in waiting:
-            question = asked.question
+        for pending in waiting:
+            question = pending.question
             if question.batched:
-                question.draft = asked.visit.draft
-                question.trunk = self.samples.with_draft(asked.key, question.trunk, question.draft)
+                question.draft = pending.visit.draft
+                question.trunk = self.samples.with_draft(pending.key, question.trunk, question.draft)
         for questions in by_opening.values():
             brancher.read_batched(questions)
 

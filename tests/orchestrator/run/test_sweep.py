@@ -36,8 +36,8 @@ def queue_of(sweep, guess=3, priority=0, model="m"):
     return SweepQueue(needs=needs(model), priority=priority, sweep=sweep, guess=guess, visit_cost=25)
 
 
-def task(priority=0, **needed):
-    return Task(needs=needs(**needed), priority=priority, about="", seconds=100, method="train", arguments=tuple)
+def task(priority=0, seconds=100, **needed):
+    return Task(needs=needs(**needed), priority=priority, about="", seconds=seconds, method="train", arguments=tuple)
 
 
 def scheduler_with(memories, *works):
@@ -47,6 +47,18 @@ def scheduler_with(memories, *works):
     for work in works:
         scheduler.add(work)
     return scheduler
+
+
+def assigned(scheduler):
+    """What the scheduler hands out, if every model loads at once."""
+    work = []
+    while assignments := list(scheduler.assign()):
+        for assignment in assignments:
+            if assignment.loads and isinstance(assignment.work, SweepQueue):
+                scheduler.load_done(assignment)
+            else:
+                work.append(assignment)
+    return work
 
 
 def all_wrong(stage, visit):
@@ -67,13 +79,13 @@ def run(stage, writer, reply, workers=1):
         replies = [reply(rows[cell], rubric.golds[0]) for cell in visit.all_cells.tolist()]
         return answers.store(writer, visit.input, "", visit.all_cells, tabulate([replies]), {rubric})
 
-    running = list(scheduler.assign())
+    running = assigned(scheduler)
     ended = []
     while running:
         unit = running.pop(0)
         ended.append(unit)
         scheduler.unit_done(unit, [answer(visit) for visit in unit.visits], seconds=1.0)
-        running += scheduler.assign()
+        running += assigned(scheduler)
     return sweep, ended
 
 
@@ -112,7 +124,7 @@ def test_the_questions_on_an_image_go_to_one_worker_with_the_same_cells_in_each_
     changes = ["datasets.mine.file=many.csv", f"studies.main.alphas={[*range(1, 21)]}"]
     stage = make_plan(project.job, Hardware({"cpu": False}), Options(changes=changes)).stages[0]
     scheduler = scheduler_with([GB] * 2, queue_of(TuningSweep(stage), guess=10))
-    units = list(scheduler.assign())
+    units = assigned(scheduler)
     assert len(units) == 4
     workers = {}
     for unit in units:
@@ -125,7 +137,7 @@ def test_the_questions_on_an_image_go_to_one_worker_with_the_same_cells_in_each_
 def test_an_idle_worker_leaves_a_few_pairs_to_the_worker_that_has_seen_their_image(stage):
     queue = queue_of(TuningSweep(replace(stage, samples=stage.samples[:1], search="guided")))
     scheduler = scheduler_with([GB] * 2, queue)
-    [first] = scheduler.assign()
+    [first] = assigned(scheduler)
     scheduler.unit_done(first, [all_wrong(stage, visit) for visit in first.visits], 1.0)
     scheduler.workers = dict(reversed(scheduler.workers.items()))
     scheduler.workers[1].model = first.worker.model
@@ -170,7 +182,7 @@ def test_units_stay_under_half_a_minute_and_a_slow_worker_holds_nobody_up(projec
     lengths = []
     now = 0.0
     while not queue.is_over:  # on a simulated clock
-        for unit in scheduler.assign():
+        for unit in assigned(scheduler):
             number = unit.worker.number
             lengths.append(unit.cost / pace * (1 if number else 5))
             free_at[number] = max(free_at[number], now) + lengths[-1]
@@ -196,6 +208,34 @@ def test_between_the_rounds_of_a_long_search_a_worker_keeps_its_model(stage):
     assert [assignment.work for assignment in scheduler.assign()] == [queue]
 
 
+def test_no_pairs_wait_behind_a_worker_that_is_loading(stage):
+    queue = queue_of(TuningSweep(stage), guess=0.01)
+    scheduler = scheduler_with([GB] * 2, queue)
+    scheduler.workers[0].model = "m"
+    given = {(each.worker.number, each.loads, each.pairs > 0) for each in scheduler.assign()}
+    assert given == {(0, False, True), (1, True, False)}
+
+
+def test_a_model_that_brings_down_every_worker_that_loads_it_fails_alone(stage):
+    queue = queue_of(TuningSweep(stage))
+    other = task(priority=1, model="other")
+    scheduler = scheduler_with([], queue, other)
+    for number in range(6):
+        scheduler.worker_joined(number, "node", Description("card", GB, {}))
+        [load] = scheduler.assign()
+        scheduler.worker_left(number)
+        scheduler.lost(load, "it ended", was_running=True)
+    assert queue.failure == "6 workers in a row were lost on its model, the last because it ended"
+    assert scheduler.waiting == [other]
+
+
+def test_short_tasks_are_left_to_one_worker_while_the_others_begin_the_longest_of_the_next():
+    vectors = [task(seconds=2, model="backbone") for _ in range(4)]
+    adapters = [task(priority=1, seconds=seconds, model="trainer") for seconds in (100, 300, 200)]
+    scheduler = scheduler_with([GB] * 3, *vectors, *adapters)
+    assert [assignment.seconds for assignment in scheduler.assign()] == [2, 300, 200]
+
+
 def test_workers_spread_over_models_in_proportion_to_the_work_left():
     tasks = [task(model="large") for _ in range(30)] + [task(model="small") for _ in range(10)]
     models = [assignment.work.needs.model for assignment in scheduler_with([GB] * 8, *tasks).assign()]
@@ -209,7 +249,7 @@ def test_two_studies_on_one_split_share_each_visit_and_no_pair_runs_twice(stage)
     scheduler = scheduler_with([GB], *queues)
     visits = []
     while not all(queue.is_over for queue in queues):
-        for unit in list(scheduler.assign()):
+        for unit in assigned(scheduler):
             visits += unit.visits
             scheduler.unit_done(unit, [all_wrong(stage, visit) for visit in unit.visits], 1.0)
     assert [visit.pairs for visit in visits] == [len(stage.cells)] * len(stage.samples)

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.dry_run import Count
-from orchestrator.run.scheduler import Scheduler
 from orchestrator.studies.stage import Stage
 
 
@@ -18,7 +18,7 @@ class Left:
     work: float
 
 
-class Outlook:
+class JobEstimate:
     """Stages that have begun are judged by their queues, and the others by a dry run."""
 
     def __init__(self, planned: Sequence[tuple[Stage, Count]], trained: float) -> None:
@@ -26,13 +26,14 @@ class Outlook:
         self.planned = planned
         self.training = trained + sum(count.training_seconds for _, count in planned)
 
-    def left(self, scheduler: Scheduler, begun: Counter[tuple[str, ...]], trained: float) -> Left:
-        pairs = scheduler.pairs_left
-        work = scheduler.work_left + max(0.0, self.training - trained)
+    def left(self, coordinator: Coordinator, trained: float) -> Left:
+        pairs = coordinator.scheduler.pairs_left
+        work = coordinator.scheduler.work_left + max(0.0, self.training - trained)
         seen: Counter[tuple[str, ...]] = Counter()
         for stage, count in self.planned:
             seen[stage.place] += 1
-            if seen[stage.place] > begun[stage.place]:
-                pairs += count.expected
-                work += count.answering_seconds
+            unqueued = count.expected - coordinator.begun_early[stage.place]
+            if seen[stage.place] > coordinator.begun[stage.place] and unqueued > 0:
+                pairs += unqueued
+                work += count.answering_seconds * unqueued / count.expected
         return Left(pairs, work)
