@@ -54,10 +54,11 @@ def submit(
     try:
         with interruptible(RESUME), explained(), Cluster(address, workers, display.say, patience) as cluster:
             outcome = run_job(job, options, root, cluster, display)
+            with cluster.closing_meanwhile():
+                display.say(f"{outcome.tally}\n" if outcome.had_work else "Everything was stored already.\n")
+                report(outcome.name, None, root)
     except (WorkerError, StorageError) as error:
         raise stop(f"error: {error}\n{RESUME}", FAILURES) from error
-    display.say(f"{outcome.tally}\n" if outcome.had_work else "Everything was stored already.\n")
-    report(outcome.name, None, root)
     if outcome.tally.failed:
         with explained(), warehouse.open(root) as connection:
             show(status.failures(connection, outcome.name))

@@ -3,8 +3,9 @@
 import os
 import secrets
 import signal
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from orchestrator.cluster.connection import joined_ray, private_ray
@@ -41,6 +42,14 @@ class Cluster(ExitStack):
         import ray
 
         return ray
+
+    @contextmanager
+    def closing_meanwhile(self) -> Iterator[None]:
+        """Ray takes a second or two to end, which it may as well spend beside other work."""
+        with ThreadPoolExecutor() as pool:
+            closing = pool.submit(self.close)
+            yield
+            closing.result()
 
     def nodes(self) -> list[Node]:
         offers = {node["NodeID"]: node["Resources"] for node in self.ray.nodes() if node["Alive"]}
