@@ -24,16 +24,22 @@ PEERS = {
 }
 # The loop's cost does not depend on the layer, so a spread of cells stands for all.
 EVERY_NTH_CELL = {"loop": 19, "loop, one process": 19}
+WARM_UP_EVERY_NTH_CELL = 5
+USUAL_PEERS = ["vllm", "hooks", "loop-threads"]
 
 seeds = count(1)
+
+
+def thinned(requests: Sequence[Request], nth: int) -> list[Request]:
+    return [replace(request, edits=request.edits[::nth]) for request in requests]
 
 
 def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
     per_round = work.samples * len(CORES)
     nth = EVERY_NTH_CELL.get(peer.name, 1)
     requests = work.requests((1 + rounds) * per_round, next(seeds))
-    ours.run(requests[:per_round])  # to warm up
-    peer.run([replace(r, edits=r.edits[::nth]) for r in requests[: len(CORES)]])  # Peers' batches have a fixed size.
+    ours.run(thinned(requests[: len(CORES)], WARM_UP_EVERY_NTH_CELL))
+    peer.run(thinned(requests[: len(CORES)], WARM_UP_EVERY_NTH_CELL * nth))
     requests = requests[per_round:]
 
     our_laps = []
@@ -43,7 +49,7 @@ def duel(ours: Team, peer: Team, work: Workload, rounds: int) -> None:
         batch = requests[start : start + per_round]
         matmul.append(ours.matmul_rate())
         our_laps.append(ours.run(batch))
-        peer_laps.append(peer.run([replace(r, edits=r.edits[::nth]) for r in batch]))
+        peer_laps.append(peer.run(thinned(batch, nth)))
 
     our_rate, peer_rate = (harmonic_mean([lap.rate for lap in laps]) for laps in (our_laps, peer_laps))
     our_replies, peer_replies = ([r for lap in laps for r in lap.replies] for laps in (our_laps, peer_laps))
@@ -70,7 +76,7 @@ def _flop_per_answer(work: Workload, requests: Sequence[Request], replies: list[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=USUAL_PEERS)
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--questions", type=Path, help="also time the grid on this dataset file")
     arguments = parser.parse_args()
@@ -89,7 +95,7 @@ def main() -> None:
                 if chosen:
                     with PEERS[name](model) as peer:
                         for work in chosen:
-                            duel(ours, peer, work, 1 if name == "hooks" else work.rounds)
+                            duel(ours, peer, work, work.rounds if name == "vllm" else 1)
 
 
 if __name__ == "__main__":

@@ -58,9 +58,11 @@ class Workload:
     max_new_tokens: int = 20
     items: Sequence[Item] = ()  # by default, drawn scenes
     rounds: int = 1
+    concept: str = "spatial_relationship"
 
     def requests(self, count: int, seed: int) -> list[Request]:
-        steers = grid(directions(BACKBONE if self.model == SMALL else self.model), self.layers, self.targets)
+        backbone = BACKBONE if self.model == SMALL else self.model
+        steers = grid(directions(backbone, self.concept), self.layers, self.targets)
         items = self.items[:count] or scenes.spatial(Settings(size=count, seed=seed))
         return [
             Request(
@@ -75,7 +77,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "grid": Workload("96 cells x 3 targets, one-word replies", 2, rounds=2),
+    "grid": Workload("96 cells x 3 targets, one-word replies", 1, rounds=2),
     "single": Workload("96 cells", 1, targets=["both"]),
     "sentences": Workload("96 cells x 3 targets, no instruction", 1, prompt="{}"),
     "six": Workload("6 cells", 8, layers=[12], targets=["both"]),

@@ -113,12 +113,17 @@ def test_a_compiler_that_fails_costs_no_answer(load, expected, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.one_core
 @pytest.mark.parametrize("family", ["idefics3", "paligemma"])
-def test_compiled_kernels_change_no_reply(load, expected, family, monkeypatch):
+def test_compiled_kernels_change_no_reply_and_the_next_run_takes_them_sooner(
+    load, expected, family, monkeypatch, tmp_path
+):
     torch.compiler.reset()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "kernels"))
     monkeypatch.setattr(fork, "COMPILE_AFTER_SECONDS", {"cpu": -1, "cuda": -1})
     engine = load(ForkEngine, family)
     assert texts(engine.answer(requests(family))) == expected(family)
     assert engine.kernels is not fork.EAGER
+    assert load(ForkEngine, family).fuse_after in fork.LOAD_KERNELS_AFTER_SECONDS.values()
+    assert load(ForkEngine, "llama").fuse_after == -1
 
 
 @every_family
