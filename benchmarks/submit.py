@@ -16,11 +16,11 @@ import warehouse
 from benchmarks import contenders
 from benchmarks.contenders import CORES, Team
 from benchmarks.peers import WARM_UP_EVERY_NTH_CELL, thinned
-from benchmarks.workloads import ALPHAS, BACKBONE, DTYPE, LAYERS, ONE_TILE, SMALL, TARGETS, WORKLOADS
+from benchmarks.workloads import ALPHAS, BACKBONE, BRIEF, DTYPE, LAYERS, ONE_TILE, SMALL, TARGETS, WORKLOADS
 from steering.datasets import Item, Settings, file, scenes
 from warehouse.writer import now
 
-GRID = WORKLOADS["grid"]
+GRID = replace(WORKLOADS["grid"], prompt="{}")
 TEST_SAMPLES = 2
 SHORT_JOB = 10  # samples
 TRAIN_PAIRS = "SELECT sum(n), sum(size) FROM cells WHERE split = 'train'"
@@ -40,7 +40,8 @@ class Run:
 
 
 def left_or_right(count: int) -> list[Item]:
-    return [item for item in scenes.spatial(Settings(size=3 * count + 20, seed=7)) if "left" in item.choices][:count]
+    items = scenes.spatial(Settings(size=3 * count + 20, seed=7))
+    return [replace(item, question=BRIEF.format(item.question)) for item in items if "left" in item.choices][:count]
 
 
 def questions_in(path: Path) -> list[Item]:
@@ -52,7 +53,7 @@ def submit(folder: Path, items: Sequence[Item], train: int, search: str, concept
     rows = []
     for number, item in enumerate(items[: train + TEST_SAMPLES]):
         (folder / f"{number}.png").write_bytes(item.pictures[0].read())
-        asked = {"image": f"{number}.png", "question": GRID.prompt.format(item.question), "choices": item.choices}
+        asked = {"image": f"{number}.png", "question": item.question, "choices": item.choices}
         rows.append(json.dumps(asked | {"answer": item.answers[0], "split": "train" if number < train else "test"}))
     (folder / "questions.jsonl").write_text("\n".join(rows))
     job = {
