@@ -75,11 +75,12 @@ def hooks(model: str) -> Contender:
     return partial(_timed, BatchedHooks(Model.load(plain.checkpoint, plain.dtype, "cpu", plain.processor), HOOKS_BATCH))
 
 
-def vllm(model: str) -> Contender:
+def vllm(model: str, prefix_cache: bool = False) -> Contender:
     """Compiled, in process, given all its requests at once, and spared the checks that our vllm engine adds."""
     from workers.vllm.engine import Call, VllmEngine
 
-    engine = VllmEngine.load(replace(setup("vllm", model), options=VLLM_OPTIONS))
+    options = VLLM_OPTIONS | {"enable_prefix_caching": prefix_cache}
+    engine = VllmEngine.load(replace(setup("vllm", model), options=options))
 
     def run(requests: Sequence[Request]) -> Timed:
         calls = [call for request in requests for call in engine.prepare(request) if isinstance(call, Call)]
@@ -93,9 +94,14 @@ def vllm(model: str) -> Contender:
     return run
 
 
+def cached_vllm(model: str) -> Contender:
+    """With its prefix cache. vLLM always reads the block that holds a prompt's last position anew."""
+    return vllm(model, prefix_cache=True)
+
+
 def _environment(load: Callable[[str], Contender], cores: Sequence[int]) -> dict[str, str]:
     quiet = {"OMP_NUM_THREADS": str(len(cores)), "HF_HUB_DISABLE_PROGRESS_BARS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
-    if load is not vllm:
+    if load not in (vllm, cached_vllm):
         return quiet
     tcmalloc = find_library("tcmalloc_minimal")
     if not tcmalloc:

@@ -19,6 +19,7 @@ import transformers as hf
 from benchmarks.arithmetic import clock, matmul_rate, needed_flop
 from benchmarks.hooks import BatchedHooks
 from benchmarks.workloads import grid
+from steering.framing import CHAT, Framing
 from steering.models.answer_tokens import AnswerTokens
 from steering.models.model import Model, stack_of
 from steering.models.preprocessor import Preprocessor, Prompt
@@ -78,7 +79,7 @@ class RandomPreprocessor(Preprocessor):
     def __post_init__(self) -> None:
         self.answer_tokens = lru_cache(lambda answers: AnswerTokens({}))  # There is no tokenizer.
 
-    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, framing: Framing = CHAT) -> Prompt:
         rng = np.random.default_rng(int(text))
         vision = self.config.vision_config
         image = self.config.image_token_id

@@ -40,7 +40,7 @@ class BatchedHooks:
         inputs = {name: x for name, x in model.to_device(prompt.inputs).items() if not name.startswith("pixel")}
         batch = {name: x.expand(len(steers), -1) for name, x in inputs.items()}
         masks = torch.from_numpy(np.stack([prompt.tokens.select(steer.target) for steer in steers])).to(embeddings)
-        deltas = torch.from_numpy(np.stack([steer.delta for steer in steers])).to(embeddings)
+        deltas = torch.from_numpy(np.stack([steer.delta_at(steer.layer) for steer in steers])).to(embeddings)
 
         def show_image(block: object, inputs: tuple[Tensor]) -> Tensor:
             return embeddings.expand_as(inputs[0]) if inputs[0].shape[1] > 1 else inputs[0]

@@ -22,7 +22,7 @@ def main() -> None:
         Borrowing("size", donor, c, "last", n, 1.0) for c in (None, contrast) for n in range(model.checkpoint.depth)
     ]
     requests = [
-        Request(s.key, (), s.prompt, s.max_new_tokens, [None, *(cell.edit(s) for cell in cells)], chat=False)
+        Request(s.key, (), s.prompt, s.max_new_tokens, [None, *(cell.edit(s) for cell in cells)], framing=s.framing)
         for s in triplets.samples("train", "size", study.max_new_tokens)
     ]
     seconds = {}

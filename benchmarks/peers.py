@@ -17,6 +17,7 @@ from workers.engine import Request
 
 PEERS = {
     "vllm": lambda model: Team(contenders.vllm, model),
+    "vllm-cached": lambda model: Team(contenders.cached_vllm, model),
     "vllm-threads": lambda model: Team(contenders.vllm, model, one_process=True),
     "hooks": lambda model: Team(contenders.hooks, model),
     "loop": lambda model: Team(contenders.loop, model),
@@ -25,7 +26,7 @@ PEERS = {
 # The loop's cost does not depend on the layer, so a spread of cells stands for all.
 EVERY_NTH_CELL = {"loop": 19, "loop, one process": 19}
 WARM_UP_EVERY_NTH_CELL = 5
-USUAL_PEERS = ["vllm", "hooks", "loop-threads"]
+USUAL_PEERS = ["vllm", "vllm-cached", "hooks", "loop-threads"]
 
 seeds = count(1)
 
@@ -74,6 +75,12 @@ def _flop_per_answer(work: Workload, requests: Sequence[Request], replies: list[
     return flop
 
 
+def _is_timed(peer: str, work: Workload) -> bool:
+    if work.shares_prompt:
+        return peer == "vllm-cached"
+    return peer == "vllm" or (peer != "vllm-cached" and work == WORKLOADS["grid"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=USUAL_PEERS)
@@ -91,7 +98,7 @@ def main() -> None:
         works = list(group)
         with Team(contenders.fork, model) as ours:
             for name in arguments.peers:
-                chosen = [work for work in works if name == "vllm" or work == WORKLOADS["grid"]]
+                chosen = [work for work in works if _is_timed(name, work)]
                 if chosen:
                     with PEERS[name](model) as peer:
                         for work in chosen:

@@ -60,6 +60,11 @@ class Workload:
     rounds: int = 1
     concept: str = "spatial_relationship"
 
+    @property
+    def shares_prompt(self) -> bool:
+        """Whether its cells leave the prompt as it is but for the last position, so that a prefix cache is sound."""
+        return set(self.targets) <= {"last", "reply"}
+
     def requests(self, count: int, seed: int) -> list[Request]:
         backbone = BACKBONE if self.model == SMALL else self.model
         steers = grid(directions(backbone, self.concept), self.layers, self.targets)
@@ -82,5 +87,6 @@ WORKLOADS = {
     "sentences": Workload("96 cells x 3 targets, no instruction", 1, prompt="{}"),
     "six": Workload("6 cells", 8, layers=[12], targets=["both"]),
     "captions": Workload("96 cells, 100-token captions", 1, SMALL, "Describe this image.", LAYERS, ["both"], 100),
+    "reply": Workload("96 reply cells, 50-token captions", 2, SMALL, "Describe this image.", LAYERS, ["reply"], 50),
     "larger": Workload("SmolVLM-500M, 96 cells", 1, LARGER, targets=["both"]),
 }

@@ -13,10 +13,11 @@ import pyarrow.parquet as pq
 
 from orchestrator.job.file import JobFile
 from orchestrator.job.schema import Parse
-from steering.datasets import mapping
+from steering.datasets import Settings, mapping
 from steering.datasets.rows import make_row
 from steering.datasets.samples import Task
 from steering.errors import InputError, unknown
+from steering.metrics import load_metric
 from steering.plugins import Plugin, is_plugin
 from warehouse.database import literal
 
@@ -69,11 +70,14 @@ def score(
         raise ValueError(unknown("parse", parse, get_args(Parse)))
     if metric == "cider":
         raise ValueError("cider weighs words by all the references of a split, so one reply has no score of its own")
+    if metric in ("likelihood", "judge"):
+        raise ValueError(f"the metric '{metric}' needs a model, and not only a reply; submit a job")
     answer = list(gold) if isinstance(gold, tuple) else gold
     row = make_row("score", {"question": "?", "answer": answer, "choices": list(choices) or None}.items())
     try:
         plugin = Plugin.find(metric, Path()) if is_plugin(metric) else None
-        items = mapping.items([row], Path(), {}, seed=0)
+        needs_answers = load_metric(metric, plugin).fewest_golds > 0
+        items = mapping.items([row], Path(), Settings(needs_answers=needs_answers))
         [sample] = Task(metric, strict=parse == "strict", plugin=plugin).pose(items)
     except InputError as error:
         raise ValueError(str(error).removeprefix("score: ")) from None

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import sys
 import sysconfig
 import traceback
@@ -52,9 +53,13 @@ class Plugin:
         _function(plugin)
         return plugin
 
-    def __call__(self, *arguments: Any) -> Any:
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(_function(self)).parameters.values())
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
         try:
-            return _function(self)(*arguments)
+            return _function(self)(*arguments, **named)
         except InputError:
             raise
         except Exception as error:

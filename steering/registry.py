@@ -34,6 +34,8 @@ FAMILIES = Registry(
         "llama": "steering.models.families.causal:FAMILY",
         "gemma2": "steering.models.families.causal:FAMILY",
         "qwen3": "steering.models.families.causal:FAMILY",
+        "gpt2": "steering.models.families.causal:OTHER",
+        "gpt_neox": "steering.models.families.causal:OTHER",
         "other text": "steering.models.families.causal:OTHER",
         "other image-text": "steering.models.families.chat:OTHER",
     },
@@ -46,6 +48,8 @@ TARGETS = Registry(
         "both": "steering.models.targets:both",
         "question": "steering.models.targets:question",
         "last": "steering.models.targets:last",
+        "reply": "steering.models.targets:last",
+        "all": "steering.models.targets:every",
     },
 )
 METHODS = Registry(
@@ -53,6 +57,7 @@ METHODS = Registry(
     {
         "mean_shift": "steering.vectors.methods.mean_shift:direction",
         "probe": "steering.vectors.methods.probe:direction",
+        "pca": "steering.vectors.methods.pca:direction",
     },
 )
 SAE_FORMATS = Registry(
@@ -81,5 +86,8 @@ METRICS = Registry(
         "anls": "steering.metrics.anls:METRIC",
         "relaxed": "steering.metrics.relaxed:METRIC",
         "cider": "steering.metrics.cider:METRIC",
+        "chair": "steering.metrics.chair:METRIC",
+        "likelihood": "steering.metrics.likelihood:METRIC",
+        "judge": "steering.metrics.judge:METRIC",
     },
 )

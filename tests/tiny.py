@@ -14,7 +14,7 @@ from steering.models.processors import for_stills
 
 FAMILIES = ["idefics3", "paligemma", "llama", "gemma2"]  # the papers', on which everything is tried
 MORE_SEEING = ["gemma3", "llava", "qwen2_5_vl", "qwen3_vl"]
-MORE_TEXT = ["gemma3_text", "mistral", "qwen2", "qwen3"]
+MORE_TEXT = ["gemma3_text", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neox"]
 SEEING = ["idefics3", "paligemma", *MORE_SEEING, "llava_next"]  # The last stands for all that we do not know.
 WIDTH, DEPTH, WINDOW = 32, 4, 12
 CHAT = (
@@ -41,6 +41,12 @@ def text_config(model_type, tokens, width):
     if model_type == "gemma3_text":
         kinds = {"layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": WINDOW}
         return hf.Gemma3TextConfig(**sizes, **heads, **ids, **kinds, tie_word_embeddings=False)
+    if model_type == "gpt2":
+        return hf.GPT2Config(
+            n_embd=width, n_layer=DEPTH, n_head=4, vocab_size=len(tokens), tie_word_embeddings=False, **ids
+        )
+    if model_type == "gpt_neox":  # It rotates a quarter of each head.
+        return hf.GPTNeoXConfig(**sizes, **ids, num_attention_heads=2, max_position_embeddings=1024)
     if model_type == "mistral":
         heads["sliding_window"] = WINDOW
     if model_type != "gemma2":
@@ -157,7 +163,7 @@ def save(family, folder, width=WIDTH, tied=False, seed=1):
         tie_embeddings(network)
         network.lm_head.weight[unspoken] *= 0.3
     else:
-        network.lm_head.weight[unspoken] = 0
+        network.get_output_embeddings().weight[unspoken] = 0
     network.generation_config = hf.GenerationConfig(eos_token_id=ends, do_sample=True, repetition_penalty=1.5)
     network.save_pretrained(folder)
     processor.save_pretrained(folder)

@@ -2,23 +2,56 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Final, Literal
 
+import numpy as np
+
+from steering.models.targets import REPLY_TARGETS
 from steering.vectors.methods import Floats
+
+Operation = Literal["add", "replace", "ablate", "clamp"]
+Span = int | Literal["all"]
+ALL_LAYERS: Final = "all"
+
+
+def source_layers(layer: int, span: Span, depth: int) -> dict[int, int]:
+    """For each block that a cell steers, return the layer whose vector acts there."""
+    if span == ALL_LAYERS:
+        return dict.fromkeys(range(depth), layer)
+    return {block: block for block in range(layer, layer + span)}
 
 
 @dataclass(frozen=True, eq=False)
 class Steer:
-    """Add alpha x direction to the output of one block, at the target's prompt positions, or replace it with that."""
+    """Change the output of one block, or of several in a row, at the target's positions."""
 
-    direction: Floats
+    direction: Floats  # [width], or a row for each block from `layer` on
     layer: int
     alpha: float
     target: str
-    replaces: bool = False
+    operation: Operation = "add"
+    keep_norm: bool = False
 
     @property
-    def delta(self) -> Floats:
-        return self.direction * self.alpha
+    def layers(self) -> range:
+        span = len(self.direction) if self.direction.ndim == 2 else 1
+        return range(self.layer, self.layer + span)
+
+    @property
+    def steers_reply(self) -> bool:
+        return self.target in REPLY_TARGETS
+
+    def direction_at(self, layer: int) -> Floats:
+        return np.atleast_2d(self.direction)[layer - self.layer]
+
+    def delta_at(self, layer: int) -> Floats:
+        """What is added, once the operation has taken its part away."""
+        return self.direction_at(layer) * (0.0 if self.operation == "ablate" else self.alpha)
+
+    @property
+    def share_removed(self) -> float:
+        """Of a state's component along the direction."""
+        return {"ablate": self.alpha, "clamp": 1.0}.get(self.operation, 0.0)
 
 
 @dataclass(frozen=True)
@@ -30,14 +63,14 @@ class Borrow:
     layer: int
     alpha: float
     target: str
-    replaces: bool
+    operation: Operation
 
     def steer(self, last_states: Callable[[str], Floats]) -> Steer:
         """`last_states` gives each block's output for a prompt: [layers, width]."""
         direction = last_states(self.donor)[self.layer]
         if self.contrast is not None:
             direction = direction - last_states(self.contrast)[self.layer]
-        return Steer(direction, self.layer, self.alpha, self.target, self.replaces)
+        return Steer(direction, self.layer, self.alpha, self.target, self.operation)
 
 
 @dataclass(frozen=True)

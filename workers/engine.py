@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from steering.datasets.samples import Sample
+from steering.framing import CHAT, Framing
 from steering.identity import key
 from steering.metrics.answers import Answer
 from steering.models.checkpoint import Checkpoint
@@ -34,6 +35,7 @@ ROUNDINGS = {"fork": 2, "reference": 1, "vllm": 1}
 COMPILE_AFTER_SECONDS = {"cpu": 240.0, "cuda": 60.0}
 LOAD_KERNELS_AFTER_SECONDS = {"cpu": 30.0, "cuda": 10.0}
 NOT_FINITE = "the logits are not finite; is alpha too large for this dtype?"
+ALIKE_OPTIONS = "two options begin with the same token, so they have no likelihood of their own; list them by letter"
 
 
 @dataclass(frozen=True)
@@ -83,9 +85,10 @@ class Request:
     max_new_tokens: int
     edits: Sequence[Edit | None]
     fixed: bool = False
-    chat: bool = True  # Otherwise the model continues the bare text.
+    framing: Framing = CHAT
     watched: tuple[str, ...] = ()  # words whose probabilities are wanted
     answers: tuple[Answer, ...] = ()  # the question's fixed answers, whose log-probabilities are wanted
+    answers_at_once: bool = False  # whether those are read at the first token, even if that begins no answer
 
     @classmethod
     def for_sample(cls, sample: Sample, edits: Sequence[Edit | None]) -> "Request":
@@ -96,9 +99,10 @@ class Request:
             max_new_tokens=sample.max_new_tokens,
             edits=edits,
             fixed=sample.fixed,
-            chat=sample.chat,
+            framing=sample.framing,
             watched=sample.watched,
             answers=sample.answer_set.answers,
+            answers_at_once=sample.rubric.metric.reads_logprobs,
         )
 
     def text_for(self, edit: Edit | None) -> str:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from steering.models.preprocessor import Preprocessor
-from workers.engine import NOT_FINITE, Reply, Request
+from workers.engine import ALIKE_OPTIONS, NOT_FINITE, Reply, Request
 
 NO_TOKEN = -1
 
@@ -21,6 +21,8 @@ class Generation:
         self.max_new_tokens = request.max_new_tokens
         self.watched = request.watched
         self.answer_tokens = preprocessor.answer_tokens(request.answers)
+        self.answers_at_once = request.answers_at_once
+        self.framing = request.framing
         self.tokens: list[int] = []
         self.logprobs: dict[str, float] | None = None
         self.probabilities: list[float] | None = None
@@ -29,7 +31,7 @@ class Generation:
         """`logits` are those from which the token was chosen."""
         if not self.tokens:
             self.probabilities = self.preprocessor.probabilities(logits, self.watched)
-        if self.logprobs is None and token in self.answer_tokens.names:
+        if self.logprobs is None and (self.answers_at_once or token in self.answer_tokens.names):
             logprobs = logits.float().log_softmax(-1)[list(self.answer_tokens.names)]
             self.logprobs = self.answer_tokens.by_answer(logprobs.cpu().numpy())
         self.tokens.append(token)
@@ -44,4 +46,7 @@ class Generation:
     def reply(self) -> Reply:
         if NO_TOKEN in self.tokens:
             return Reply(error=NOT_FINITE)
-        return Reply(self.preprocessor.text(self.tokens), logprobs=self.logprobs, probabilities=self.probabilities)
+        if self.answers_at_once and not self.logprobs:
+            return Reply(error=ALIKE_OPTIONS)
+        text = self.preprocessor.text(self.preprocessor.prefill_ids(self.framing) + self.tokens)
+        return Reply(text, logprobs=self.logprobs, probabilities=self.probabilities)

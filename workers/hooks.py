@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from steering.models.model import Model, states_in
 from steering.models.targets import Tokens
 from workers.edits import Adapter, Edit, Knockout, Steer
+from workers.intervention import Intervention
 
 
 def edited(model: Model, edit: Edit | None, tokens: Tokens) -> AbstractContextManager[Any]:
@@ -21,7 +23,7 @@ def edited(model: Model, edit: Edit | None, tokens: Tokens) -> AbstractContextMa
         case Knockout():
             return _knocked_out(model, edit, tokens)
         case Adapter():
-            return adapted(edit, lambda block, name: getattr(model.stack.layers[block].self_attn, name), model.network)
+            return adapted(edit, lambda block, name: getattr(model.blocks[block].self_attn, name), model.network)
     return nullcontext()
 
 
@@ -40,30 +42,34 @@ def replaced(module: nn.Module, name: str, stand_in: Any) -> Iterator[None]:
             setattr(module, name, original)
 
 
-def push(steer: Steer, mask: Tensor, output: Any) -> None:
-    """Change a block's output where `mask`, [rows or 1, positions], is set. Later positions are left alone."""
-    hidden = states_in(output)[:, : mask.shape[1]]
-    delta = torch.from_numpy(steer.delta).to(hidden)
-    hidden.copy_(torch.where(mask[..., None].to(hidden.device), delta if steer.replaces else hidden + delta, hidden))
+def push(steer: Steer, layer: int, mask: Tensor, output: Any) -> None:
+    """Change a block's output. `mask`, [rows or 1, positions], covers any part of the prompt that the output has."""
+    hidden = states_in(output)
+    mask = pad(mask, (0, hidden.shape[1] - mask.shape[1]), value=steer.steers_reply)
+    if mask.any():
+        steered = Intervention([steer], layer, hidden)(hidden)
+        hidden.copy_(torch.where(mask[..., None].to(hidden.device), steered, hidden))
 
 
 @contextmanager
 def _steered(model: Model, steer: Steer, tokens: Tokens) -> Iterator[None]:
-    """Steer the model's next forward pass, which reads the prompt. Generated tokens are left alone."""
-    mask = torch.from_numpy(tokens.select(steer.target))[None]
+    """The model's next forward pass reads the prompt, and the later ones read generated tokens."""
+    prompt = torch.from_numpy(tokens.select(steer.target))[None]
+    unread = dict.fromkeys(steer.layers, prompt)
 
-    def add(block: nn.Module, inputs: object, output: Any) -> None:
-        hook.remove()
-        push(steer, mask, output)
+    def change(layer: int, block: nn.Module, inputs: object, output: Any) -> None:
+        push(steer, layer, unread.pop(layer, prompt[:, :0]), output)
 
-    with model.stack.layers[steer.layer].register_forward_hook(add) as hook:
+    with ExitStack() as hooks:
+        for layer in steer.layers:
+            hooks.enter_context(model.blocks[layer].register_forward_hook(partial(change, layer)))
         yield
 
 
 @contextmanager
 def _knocked_out(model: Model, knockout: Knockout, tokens: Tokens) -> Iterator[None]:
     images = torch.from_numpy(tokens.select("image")).nonzero()[:, 0].to(model.network.device)
-    seen = dict.fromkeys(model.stack.layers[knockout.layer + 1 :], 0)  # positions so far
+    seen = dict.fromkeys(model.blocks[knockout.layer + 1 :], 0)  # positions so far
 
     def hide(block: nn.Module, inputs: tuple[Tensor], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         seen[block] += inputs[0].shape[1]

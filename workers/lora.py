@@ -8,6 +8,7 @@ from typing import Any
 import safetensors.numpy
 
 from steering.datasets.samples import Sample
+from steering.framing import CHAT, Framing
 from steering.identity import key
 from workers.edits import Adapter
 from workers.engine import Setup
@@ -59,11 +60,16 @@ class TrainingSample:
     images: tuple[bytes, ...] = field(repr=False)
     prompt: str
     answer: str
+    framing: Framing = CHAT
 
     @classmethod
     def of(cls, sample: Sample) -> "TrainingSample":
-        return cls(sample.id, tuple(p.read() for p in sample.pictures), sample.prompt, sample.rubric.golds[0])
+        images = tuple(picture.read() for picture in sample.pictures)
+        return cls(sample.id, images, sample.prompt, sample.rubric.golds[0], sample.framing)
 
 
 def training_key(samples: list[Sample]) -> int:
-    return key("lessons", [(sample.key, sample.rubric.golds[0]) for sample in samples])
+    lessons = [(sample.key, *sample.rubric.golds[:1]) for sample in samples]
+    # Warehouses may hold adapters for bare text that were trained in the chat template.
+    marks = ["bare"] if any(not sample.framing.chat for sample in samples) else []
+    return key("lessons", lessons, *marks)

@@ -34,9 +34,9 @@ class ReferenceEngine(Engine):
     def _last_states(self, request: Request, text: str) -> Floats:
         model = self.model
         states = []
-        prompt = model.preprocessor.prompt(request.images, text, request.max_new_tokens, request.chat)
+        prompt = model.preprocessor.prompt(request.images, text, request.max_new_tokens, request.framing)
         with ExitStack() as hooks:
-            for block in model.stack.layers:
+            for block in model.blocks:
                 hook = block.register_forward_hook(lambda _, __, out: states.append(states_in(out)[0, -1].clone()))
                 hooks.enter_context(hook)
             model.network.base_model(**model.to_device(prompt.inputs), use_cache=False)
@@ -47,7 +47,7 @@ class ReferenceEngine(Engine):
         try:
             edit = edit.steer(last_states) if isinstance(edit, Borrow) else edit
             prompt = model.preprocessor.prompt(
-                request.images, request.text_for(edit), request.max_new_tokens, request.chat
+                request.images, request.text_for(edit), request.max_new_tokens, request.framing
             )
             with edited(model, edit, prompt.tokens):
                 output = model.network.generate(

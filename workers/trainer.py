@@ -41,9 +41,11 @@ class Trainer:
     def example(self, sample: TrainingSample) -> Example:
         model = self.model
         preprocessor = self.model.preprocessor
-        answer = preprocessor.tokenizer.encode(preprocessor.family.reply_lead + sample.answer, add_special_tokens=False)
+        framing = sample.framing
+        lead = " " if framing.prefill or not framing.chat else preprocessor.family.reply_lead
+        answer = preprocessor.tokenizer.encode(lead + sample.answer, add_special_tokens=False)
         try:
-            inputs = preprocessor.prompt(sample.images, sample.prompt, len(answer) + 1).followed_by(answer)
+            inputs = preprocessor.prompt(sample.images, sample.prompt, len(answer) + 1, framing).followed_by(answer)
         except SampleError as error:
             raise SampleError(f"sample {sample.id}: {error}") from error
         given: dict[str, Any] = {}

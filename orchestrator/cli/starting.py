@@ -11,6 +11,7 @@ import typer
 
 from orchestrator.cli.terminal import FAILURES, explained, show
 from steering.errors import InputError, SampleError
+from steering.framing import Framing
 from warehouse.display import Grid
 from warehouse.folder import commit
 
@@ -52,8 +53,14 @@ def try_out(
     image: Annotated[list[Path] | None, typer.Option(exists=True, help="It may be repeated, or left out.")] = None,
     alphas: Annotated[str, typer.Option(help="With commas between them.")] = "0.25,0.5,1",
     relative: Annotated[bool, typer.Option("--relative", help="Alphas are shares of the residual norm.")] = False,
-    target: Annotated[str, typer.Option(help="text, image, both, question or last.")] = "both",
-    method: Annotated[str, typer.Option(help="mean_shift, probe, or module:function.")] = "mean_shift",
+    target: Annotated[str, typer.Option(help="text, image, both, question, last, reply or all.")] = "both",
+    method: Annotated[str, typer.Option(help="mean_shift, probe, pca, or module:function.")] = "mean_shift",
+    span: Annotated[str, typer.Option(help="How many layers are steered, or all.")] = "1",
+    operation: Annotated[str, typer.Option(help="add, replace, ablate or clamp.")] = "add",
+    keep_norm: Annotated[bool, typer.Option("--keep-norm", help="Scale steered states back.")] = False,
+    system: Annotated[str, typer.Option(help="A system prompt.")] = "",
+    prefill: Annotated[str, typer.Option(help="Text with which the reply begins.")] = "",
+    chat: Annotated[bool, typer.Option(help="Without it, the model continues the bare question.")] = True,
     model: Annotated[str, typer.Option(help=MODEL_HELP)] = "quickstart",
     settings: Settings = None,
     max_new_tokens: Annotated[int, typer.Option(min=1)] = 20,
@@ -66,10 +73,15 @@ def try_out(
     _quiet_loading()
     with explained(SampleError, OSError):
         images = tuple(path.read_bytes() for path in image or ())
-        request = Request(0, images, question, max_new_tokens, edits=[], fixed=True)
+        if images and not chat:
+            raise InputError("an image needs the model's own template, so leave out --no-chat")
+        framing = Framing(chat, system.strip(), prefill.strip())
+        request = Request(0, images, question, max_new_tokens, edits=[], fixed=True, framing=framing)
         strengths = _numbers(alphas)
         job, subject = unsaved.resolve_model(model, settings or (), concept)
-        steering = unsaved.steering_of(job, subject, concept, method, layer, target, relative)
+        manner = {"span": int(span) if span.isdecimal() else span, "operation": operation, "keep_norm": keep_norm}
+        place = {"layers": [layer], "alphas": strengths, "targets": [target], "relative": relative}
+        steering = unsaved.steering_of(job, subject, concept, method, place | manner)
         show(*job.file.notes, *trial.run(subject, steering, strengths, request))
 
 

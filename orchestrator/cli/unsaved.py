@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from orchestrator.job.file import JobFile
 from orchestrator.job.resolved import ResolvedJob, Subject
 from orchestrator.job.schema import JobSpec
+from orchestrator.studies import grid
 from orchestrator.studies.cells import Steering
 from orchestrator.studies.context import VECTOR_METHODS, StudyContext
 from steering.catalogue.models import MODELS
@@ -14,7 +16,6 @@ from steering.plugins import is_plugin
 from steering.registry import TARGETS
 from steering.vectors.files import SUFFIXES
 from steering.vectors.methods.imported import IMPORTED
-from steering.vectors.methods.norms import ResidualNorms
 from workers.hardware import detect
 
 
@@ -40,17 +41,18 @@ def resolve_model(model: str, settings: Sequence[str], concept: str = "") -> tup
     return job, subject
 
 
-def steering_of(
-    job: ResolvedJob, subject: Subject, concept: str, method: str, layer: int, target: str, relative: bool
-) -> Steering:
+def steering_of(job: ResolvedJob, subject: Subject, concept: str, method: str, settings: dict[str, Any]) -> Steering:
+    """Return the first cell of the grid that has these settings."""
     context = StudyContext("try", job, lambda _: [])
     usable = [name for name in VECTOR_METHODS if name != "sae"]
-    for found in context.concepts([concept]):
-        method = method if found.sentences else IMPORTED
+    TARGETS.check(settings["targets"][0])
+    study = job.file.parse(grid.Study, settings, "studies", "try")
+    for found in context.concepts([concept]) if study else ():
+        assert study
+        method = method if found.has_examples else IMPORTED
         if not is_plugin(method) and method not in usable:
             raise InputError(unknown("method", method, usable))
-        recipes = context.recipes(subject, found, method, context.steered_layers(subject, [layer]))
+        groups = list(grid.steerings(context, study, subject, found, method))
         if not job.file.errors:
-            norms = ResidualNorms.of(subject.itself) if relative else None
-            return Steering(concept, recipes[layer], TARGETS.check(target), layer, 1.0, norms=norms)
+            return groups[0][0]
     raise InputError("\n".join(problem.partition("studies.try.")[2] or problem for problem in job.file.errors))

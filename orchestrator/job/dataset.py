@@ -11,9 +11,10 @@ from steering.datasets import Item, NotFetched, Settings
 from steering.datasets.pictures import Picture
 from steering.datasets.rows import as_text
 from steering.datasets.samples import Sample, Task
-from steering.errors import unknown
+from steering.errors import InputError, unknown
+from steering.framing import Framing
 from steering.identity import key
-from steering.metrics import Rubric, load_metric
+from steering.metrics import Judging, Rubric, load_metric
 from steering.plugins import is_plugin
 from steering.registry import BENCHMARKS, SOURCES
 
@@ -24,7 +25,8 @@ HELD_OUT_ONE_IN = 5
 TYPICAL_QUESTION = "?" * 120
 STAND_IN_ANSWERS = ("yes", "no")  # in turn
 # The keys that only some sources take
-OWN_KEYS = {"file": {"file", "columns", "seed"}, "hub": {"repo", "revision", "files", "columns", "size", "seed"}}
+ROW_KEYS = {"columns", "seed", "test_share"}
+OWN_KEYS = {"file": {"file", *ROW_KEYS}, "hub": {"repo", "revision", "files", "size", *ROW_KEYS}}
 BENCHMARK_KEYS = {"repo", "revision"}
 SCENE_KEYS = {"size", "seed"}
 
@@ -49,6 +51,12 @@ class Dataset:
         held = ceil(len(train) / HELD_OUT_ONE_IN)
         return train[held:], [replace(sample, split="validation") for sample in train[:held]]
 
+    def check_column(self, name: str | None) -> None:
+        """Make sure that results can be broken down by this column."""
+        known = {column for sample in self.samples for column, _ in sample.columns}
+        if name and name not in known and not self.unfetched:
+            raise InputError(f"among the other columns of {self.name}, {unknown('column', name, known)}")
+
     @property
     def shared_images(self) -> int:
         """How many test images also appear in a split on which cells are chosen."""
@@ -65,9 +73,10 @@ def read_dataset(job: "ResolvedJob", name: str) -> Dataset | None:
     _check_keys(file, name, spec)
     with file.at("datasets", name, "metric"):
         plugin = job.plugin(spec.metric) if is_plugin(spec.metric) else None
-        load_metric(spec.metric, plugin)
+        metric = load_metric(spec.metric, plugin)
+        judging = _judging(job, name)
         try:
-            items = _items(job, name)
+            items = _items(job, name, needs_answers=metric.fewest_golds > 0)
         except NotFetched as unfetched:
             if unfetched.refusal:
                 with file.at("datasets", name):
@@ -81,10 +90,14 @@ def read_dataset(job: "ResolvedJob", name: str) -> Dataset | None:
             list_choices=spec.list_choices,
             max_new_tokens=spec.max_new_tokens,
             strict=(spec.parse or job.spec.parse) == "strict",
-            chat=spec.chat,
+            framing=Framing(spec.chat, spec.system.strip(), spec.prefill.strip()),
             plugin=plugin,
+            instruction_after=spec.instruction_after.strip(),
+            judging=judging,
         )
         dataset = Dataset(name, spec, task.pose(items))
+        with file.at("datasets", name, "by"):
+            dataset.check_column(spec.by)
         shared = dataset.shared_images
         if shared:
             file.notes.append(f"{name}: {shared:,} test image(s) also appear in train or validation.")
@@ -99,7 +112,22 @@ def _check_keys(file: JobFile, name: str, spec: DatasetSpec) -> None:
         file.complain(("datasets", name, stray), f"'{stray}' does not apply to the source '{spec.source}'")
 
 
-def _items(job: "ResolvedJob", name: str) -> list[Item]:
+def _judging(job: "ResolvedJob", name: str) -> Judging | None:
+    spec = job.spec.datasets[name]
+    judge = job.spec.judge
+    if spec.metric != "judge":
+        if spec.rubric:
+            job.file.complain(("datasets", name, "rubric"), "only the metric 'judge' takes a rubric")
+        return None
+    if not spec.rubric.strip():
+        raise InputError("the metric 'judge' needs a 'rubric', which says what a good reply is")
+    if not judge:
+        raise InputError("the metric 'judge' needs an LLM; add 'judge: {model: ...}' to the job")
+    job.check_judge()
+    return Judging(judge.model, spec.rubric.strip())
+
+
+def _items(job: "ResolvedJob", name: str, needs_answers: bool) -> list[Item]:
     spec = job.spec.datasets[name]
     settings = Settings(
         file=job.file.beside(spec.file) if spec.file else None,
@@ -112,6 +140,9 @@ def _items(job: "ResolvedJob", name: str) -> list[Item]:
         fetch=job.fetch,
         columns=spec.columns,
         files=spec.files,
+        test_share=spec.test_share,
+        needs_answers=needs_answers,
+        kept=(spec.by,) if spec.by else (),
     )
     shared_choices = tuple(map(as_text, spec.choices or ()))
     key_at_fault = {"file": "file", "hub": "repo"}.get(spec.source, "source")

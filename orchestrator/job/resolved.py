@@ -5,11 +5,12 @@ from functools import cache
 
 from orchestrator.job.dataset import Dataset, read_dataset
 from orchestrator.job.file import JobFile
-from orchestrator.job.schema import JobSpec, ModelSpec, optional_keys
+from orchestrator.job.schema import ConceptSpec, JobSpec, ModelSpec, optional_keys
 from steering.catalogue.models import outline
 from steering.concepts import BUILT_IN, Concept, built_in, read_concept, read_instructions
+from steering.concepts.pairs import read_pairs
 from steering.datasets.samples import Sample, spaced
-from steering.errors import InputError
+from steering.errors import InputError, require_extra
 from steering.hub import Repo
 from steering.models.checkpoint import Checkpoint, pin
 from steering.models.control_tokens import holds_control_token
@@ -34,6 +35,12 @@ class Subject:
     def itself(self) -> Backbone:
         """The model as its own backbone."""
         return replace(self.backbone, checkpoint=self.setup.checkpoint)
+
+    def reader_of(self, concept: Concept) -> Backbone:
+        """The model from which a concept's vectors are read. Only the steered one can see images."""
+        if concept.pairs and concept.pairs.has_images:
+            return replace(self.itself, processor=self.setup.processor)
+        return self.backbone
 
     def asked(self, dataset: Dataset, samples: list[Sample]) -> list[Sample]:
         """Return the samples as this model is asked them."""
@@ -87,7 +94,8 @@ class ResolvedJob:
 
     def _pin(self, model: str, key: str, path: str, revision: str | None) -> Checkpoint | None:
         with self.file.at("models", model, key):
-            return pin(path, self.file.path.parent, revision, self.spec.models[model].trust_remote_code)
+            spec = self.spec.models[model]
+            return replace(pin(path, self.file.path.parent, revision, spec.trust_remote_code), bos=spec.bos)
         return outline(path)
 
     def _subject(self, name: str) -> Subject | None:
@@ -131,14 +139,20 @@ class ResolvedJob:
         instructions: tuple[str, ...] = ()
         with file.at("concepts", name, "instructions"):
             instructions = read_instructions(file.beside(spec.instructions)) if spec.instructions else ()
-        if not spec.file and not spec.vector:
-            file.complain(("concepts", name), "a concept needs a 'file' of sentences, or a 'vector'")
+        _check_concept_keys(file, name, spec)
         with file.at("concepts", name, "vector"):
             vector = VectorFile.read(file.beside(spec.vector)) if spec.vector else None
-            with file.at("concepts", name, "file"):
+            with file.at("concepts", name, "pairs" if spec.pairs else "file"):
                 sentences = read_concept(file.beside(spec.file)) if spec.file else ()
-                return Concept(name, sentences, spec.definition, instructions, vector)
+                pairs = read_pairs(file.beside(spec.pairs), spec.read) if spec.pairs else None
+                return Concept(name, sentences, spec.definition, instructions, vector, pairs)
         return None
+
+    def check_judge(self) -> None:
+        assert self.spec.judge
+        with self.file.at("judge"):
+            self.spec.judge.api_key()
+            require_extra("judge", "openai")
 
     def _release(self, subject: Subject) -> Release | None:
         sae = subject.spec.sae
@@ -153,3 +167,12 @@ class ResolvedJob:
         # It is out of reach, but its cells can be counted.
         layers: dict[int, tuple[str, ...]] = {n: (str(n),) for n in range(subject.backbone.checkpoint.depth)}
         return Release(sae.format, Repo(sae.path, "", {}), layers, sae.neuronpedia)
+
+
+def _check_concept_keys(file: JobFile, name: str, spec: ConceptSpec) -> None:
+    if not (spec.file or spec.pairs or spec.vector):
+        file.complain(("concepts", name), "a concept needs a 'file' of sentences, 'pairs', or a 'vector'")
+    if spec.file and spec.pairs:
+        file.complain(("concepts", name, "pairs"), "give a 'file' of sentences or 'pairs', but not both")
+    if "read" in spec.model_fields_set and not spec.pairs:
+        file.complain(("concepts", name, "read"), "'read' applies only to 'pairs'")

@@ -1,5 +1,6 @@
 """What a job file may say. Each kind of study has a schema of its own, beside its code."""
 
+import os
 import re
 import unicodedata
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -22,8 +23,9 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from steering.catalogue.models import MODELS
-from steering.datasets import Column
-from steering.errors import unknown
+from steering.concepts.pairs import Read
+from steering.datasets import TEST_SHARE, Column
+from steering.errors import AccessError, unknown
 from steering.registry import BENCHMARKS, SOURCES
 
 EVERY_METHOD = "*"
@@ -79,6 +81,7 @@ Alphas = Annotated[  # by method
         json_schema_input_type=list[float] | dict[str, list[float]],
     ),
 ]
+ColumnName = Annotated[str, AfterValidator(lambda name: name.strip().lower())]
 Address = Annotated[str, AfterValidator(_plain_address)]
 Dtype = Literal["float32", "bfloat16", "float16"]
 Parse = Literal["lenient", "strict"]
@@ -134,6 +137,7 @@ class ModelSpec(Spec):
     backbone_dtype: Dtype = "float32"
     dtype: Literal["auto", Dtype] = "auto"
     trust_remote_code: StrictBool = False
+    bos: StrictBool = True
     processor: dict[str, Any] = {}
     prefix: str = ""
     prompts: dict[str, str] = {}  # by source
@@ -145,6 +149,8 @@ class ModelSpec(Spec):
 
 class ConceptSpec(Spec):
     file: str | None = None
+    pairs: str | None = None
+    read: Read = "last"
     vector: str | None = None
     definition: str | None = None
     instructions: str | None = None
@@ -163,6 +169,12 @@ class DatasetSpec(Spec):
     parse: Parse | None = None
     concept: str
     instruction: str = ""
+    instruction_after: str = ""
+    system: str = ""
+    prefill: str = ""
+    rubric: str = ""
+    test_share: Annotated[float, Field(gt=0, le=1)] = TEST_SHARE
+    by: ColumnName | None = None
     model_prefix: bool = True
     chat: bool = True
     choices: Annotated[list[str | StrictBool], Field(min_length=2)] | None = None
@@ -189,6 +201,15 @@ class LlmSpec(Spec):
         """OpenAI's key goes to no other address unless it is named."""
         is_openai = str(data.get("url", OPENAI)).rstrip("/") == OPENAI
         return {"key_variable": "OPENAI_API_KEY", **data} if is_openai else data
+
+    def api_key(self) -> str | None:
+        if not self.key_variable:
+            return None
+        key = os.environ.get(self.key_variable, "").strip()
+        if not key:
+            advice = "export it, or for SAE features use 'judge: selectivity', which needs no key"
+            raise AccessError(f"{self.key_variable} is not set: {advice}")
+        return key
 
 
 def _model_entry(name: Any, entry: dict[str, Any]) -> dict[str, Any]:

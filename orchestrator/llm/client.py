@@ -1,6 +1,5 @@
 """Ask an LLM, through any OpenAI-compatible endpoint."""
 
-import os
 from datetime import UTC, date, datetime
 from http import HTTPStatus
 from typing import Any
@@ -25,16 +24,6 @@ def is_final(status: int) -> bool:
     return HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in may_pass
 
 
-def api_key(spec: LlmSpec) -> str | None:
-    if not spec.key_variable:
-        return None
-    key = os.environ.get(spec.key_variable, "").strip()
-    if not key:
-        advice = "export it, or for SAE features use 'judge: selectivity', which needs no key"
-        raise AccessError(f"{spec.key_variable} is not set: {advice}")
-    return key
-
-
 def check_model(spec: LlmSpec) -> str | None:
     """Ask the endpoint about the model, and raise AccessError if it will never answer. Return any warning."""
     require_extra("judge", "openai")
@@ -44,7 +33,7 @@ def check_model(spec: LlmSpec) -> str | None:
     timeout = min(spec.timeout, CHECK_SECONDS)
     try:
         with openai.OpenAI(
-            base_url=spec.url, api_key=api_key(spec) or "none", timeout=timeout, max_retries=1
+            base_url=spec.url, api_key=spec.api_key() or "none", timeout=timeout, max_retries=1
         ) as client:
             model = client.models.retrieve(spec.model)
     except openai.APIStatusError as error:
@@ -75,7 +64,7 @@ class Llm:
         from openai import AsyncOpenAI
 
         self.spec = spec
-        self.key = api_key(spec)
+        self.key = spec.api_key()
         # The client retries time-outs, 429s and server errors, and heeds Retry-After.
         self.client = AsyncOpenAI(
             base_url=spec.url, api_key=self.key or "none", timeout=spec.timeout, max_retries=spec.retries

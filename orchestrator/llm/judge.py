@@ -1,18 +1,17 @@
 """Have an LLM decide which SAE features stand for a concept. Each verdict is stored, and a failed call is none."""
 
-import asyncio
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from orchestrator.job.schema import LlmSpec
-from orchestrator.llm.client import CallError, Llm, Refusal
+from orchestrator.llm.calls import Calls, to_the_end
+from orchestrator.llm.client import CallError, Llm
 from orchestrator.llm.neuronpedia import Evidence, look_up
 from steering.identity import key
 from steering.vectors.methods.sae import SaeRecipe
 from warehouse.writer import Writer, now
 
-AT_ONCE = 8
-GIVE_UP_AFTER = 16  # failures in a row. A service that is down must not be tried thousands of times.
 TRIES_FOR_A_VERDICT = 2
 VERDICT = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 QUESTION = """\
@@ -47,45 +46,20 @@ class Judge:
         with writer.read() as connection:
             stored = connection.sql("SELECT verdict, kept FROM stored.verdicts").fetchall()
         self.verdicts: dict[int, bool] = dict(stored)
-        self.slots = asyncio.Semaphore(AT_ONCE)
-        self.failures: list[CallError] = []  # since the last success
+        self.calls = Calls(pause=spec.timeout / 2)
 
     async def rule(self, recipe: SaeRecipe, features: Sequence[int]) -> list[Ruling]:
-        # Every call runs to its end, so that the verdicts beside a failure are stored.
-        outcomes = await asyncio.gather(*(self._judge(recipe, each) for each in features), return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
+        unjudged = [feature for feature in features if verdict_key(recipe, feature) not in self.verdicts]
+        await to_the_end(self.calls.make(partial(self._ask, recipe, feature)) for feature in unjudged)
         keys = [verdict_key(recipe, feature) for feature in features]
         if keys and self.verdicts.keys().isdisjoint(keys):
             advice = "check the SAE's 'neuronpedia'"
             raise CallError(f"Neuronpedia knows no feature of '{recipe.site.neuronpedia}'; {advice}")
         return [(self.verdicts[each], each) if each in self.verdicts else (False, None) for each in keys]
 
-    async def _judge(self, recipe: SaeRecipe, feature: int) -> None:
-        async with self.slots:
-            if verdict_key(recipe, feature) in self.verdicts:
-                return
-            if len(self.failures) >= GIVE_UP_AFTER:
-                raise self.failures[-1]
-            try:
-                await self._ask_twice(recipe, feature)
-            except CallError as error:
-                self.failures.append(error)
-                raise
-            self.failures.clear()
-
-    async def _ask_twice(self, recipe: SaeRecipe, feature: int) -> None:
-        """A limit on tokens a minute can outlast the clients' own retries. The pause holds a slot, so all slow down."""
-        try:
-            await self._ask(recipe, feature)
-        except Refusal:
-            raise
-        except CallError:
-            await asyncio.sleep(self.spec.timeout / 2)
-            await self._ask(recipe, feature)
-
     async def _ask(self, recipe: SaeRecipe, feature: int) -> None:
+        if verdict_key(recipe, feature) in self.verdicts:  # Another recipe may have asked while this one waited.
+            return
         evidence = await look_up(str(recipe.site.neuronpedia), feature, self.spec)
         if not evidence or not (evidence.explanation or evidence.examples):
             return

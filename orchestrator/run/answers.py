@@ -1,7 +1,8 @@
 """Score replies and store them, and recall what the warehouse holds of a stage."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from orchestrator.run.sweep import Answers, Cells, PairedSweep, Sweep, TuningSweep
 from orchestrator.search.board import Indices
 from orchestrator.studies.stage import Stage
-from steering.metrics import Rubric
+from steering.metrics import Grade, Rubric, judge, likelihood
 from warehouse.writer import Writer, now
 
 IN_STAGE = "JOIN stage_cells USING (cell) JOIN stage_samples USING (input)"
@@ -21,7 +22,7 @@ SCORED = """
     JOIN stage_samples USING (input, rubric)
 """
 UNSCORED = f"""
-    SELECT column_, runtime, list(row_), list(reply) {REPLIED}
+    SELECT column_, runtime, list(row_), list(reply), list(if($with_logprobs, logprobs, NULL)) {REPLIED}
     ANTI JOIN (FROM stored.scores SEMI JOIN stage_samples USING (input)) USING (cell, input, rubric, runtime)
     GROUP BY ALL
 """
@@ -35,23 +36,42 @@ FAILED = f"SELECT row_, column_ FROM stored.unanswered {IN_STAGE}"
 
 Scores = tuple[Indices, Indices, NDArray[np.float64]]  # rows, columns, and shares of the best score there is
 
-_grade = lru_cache(maxsize=1 << 16)(Rubric.grade)
+_assess = lru_cache(maxsize=1 << 16)(Rubric.assess)
+Logprobs = Iterable[Any]  # for each reply, its answers' log-probabilities as a map
 
 
-def score(
-    writer: Writer | None, input: int, runtime: str, rubric: Rubric, cells: Cells, replies: Sequence[str]
+def _grades(rubric: Rubric, replies: Sequence[str], logprobs: Logprobs, judged: judge.Grades) -> list[Grade | None]:
+    if rubric.metric.reads_logprobs:
+        return [likelihood.assess(rubric, dict(of_reply)) for of_reply in logprobs]
+    assess = partial(judge.assess, grades=judged) if rubric.judging else _assess
+    grades = {reply: assess(rubric, reply) for reply in set(replies)}
+    return [grades[reply] for reply in replies]
+
+
+def _keep(
+    writer: Writer | None, input: int, runtime: str, rubric: Rubric, cells: Cells, grades: Sequence[Grade | None]
 ) -> NDArray[np.float64]:
-    """Grade the cells' replies to one input, and store the grades. Return them as shares of the best there is."""
-    grades = {reply: _grade(rubric, reply) for reply in set(replies)}
-    outcomes = [grades[reply][0] for reply in replies]
-    scores = np.array([grades[reply][1] for reply in replies], np.float64)
-    if writer:
-        graded = {"rubric": np.full(len(cells), rubric.key), "outcome": outcomes, "score": scores}
-        writer.add("scores", _keys(input, runtime, cells) | graded)
+    """Store the cells' grades on one input. Return them as shares of the best there is, or NaN where one is lacking."""
+    is_graded = np.array([grade is not None for grade in grades], bool)
+    scores = np.full(len(cells), np.nan)
+    if is_graded.any():
+        columns = dict(zip(Grade._fields, zip(*filter(None, grades), strict=True), strict=True))
+        scores[is_graded] = columns["score"]
+        if writer:
+            graded = cells[is_graded]
+            writer.add("scores", _keys(input, runtime, graded) | columns | {"rubric": np.full(len(graded), rubric.key)})
     return scores / rubric.metric.best
 
 
-def store(writer: Writer, input: int, runtime: str, cells: Cells, replies: pa.Table, rubrics: set[Rubric]) -> Answers:
+def store(
+    writer: Writer,
+    input: int,
+    runtime: str,
+    cells: Cells,
+    replies: pa.Table,
+    rubrics: set[Rubric],
+    judged: judge.Grades | None = None,
+) -> Answers:
     """Store what a worker said to one input, with a score under each rubric."""
     logprobs = replies["logprobs"].combine_chunks()
     has_reply = replies["reply"].is_valid().to_numpy()
@@ -67,8 +87,10 @@ def store(writer: Writer, input: int, runtime: str, cells: Cells, replies: pa.Ta
     texts = replies["reply"].to_pylist()
     shares = {}
     for rubric in rubrics:
+        of_replies = replies["logprobs"].to_pylist() if rubric.metric.reads_logprobs else ()
+        grades = _grades(rubric, texts, of_replies, judged or {})
         shares[rubric] = np.full(len(cells), np.nan)
-        shares[rubric][has_reply] = score(writer, input, runtime, rubric, cells[has_reply], texts)
+        shares[rubric][has_reply] = _keep(writer, input, runtime, rubric, cells[has_reply], grades)
     return Answers(input, runtime, cells, shares, logprobs)
 
 
@@ -79,10 +101,17 @@ def _keys(input: int, runtime: str, cells: Cells) -> dict[str, object]:
 class StoredStage:
     """What the warehouse holds of one stage. Without a writer, it only looks."""
 
-    def __init__(self, stage: Stage, connection: duckdb.DuckDBPyConnection, writer: Writer | None = None) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        connection: duckdb.DuckDBPyConnection,
+        writer: Writer | None = None,
+        judged: judge.Grades | None = None,
+    ) -> None:
         self.stage = stage
         self.connection = connection
         self.writer = writer
+        self.judged = judged or {}
         cells = {"cell": stage.cell_keys, "row_": np.arange(len(stage.cells))}
         samples = {
             "input": [sample.key for sample in stage.samples],
@@ -135,12 +164,22 @@ class StoredStage:
         if self.connection.sql(f"SELECT count(*) {REPLIED}").fetchall() != [(count,)]:
             yield from self._score_the_unscored()
 
+    def unscored_replies(self) -> list[tuple[Rubric, str]]:
+        samples = self.stage.samples
+        return [(samples[column].rubric, reply) for column, _, _, replies, _ in self._unscored() for reply in replies]
+
+    def _unscored(self) -> list[Any]:
+        with_logprobs = self.stage.samples[0].rubric.metric.reads_logprobs
+        return self.connection.execute(UNSCORED, {"with_logprobs": with_logprobs}).fetchall()
+
     def _score_the_unscored(self) -> Iterator[Scores]:
         stored = set()
-        for column, runtime, rows, replies in self.connection.sql(UNSCORED).fetchall():
+        for column, runtime, rows, replies, logprobs in self._unscored():
             sample = self.stage.samples[column]
             subject = (sample.key, sample.rubric.key, runtime)  # Twin samples share one score.
             writer = None if subject in stored else self.writer
             stored.add(subject)
-            shares = score(writer, sample.key, runtime, sample.rubric, self.stage.cell_keys[rows], replies)
-            yield np.array(rows), np.full(len(rows), column), shares
+            grades = _grades(sample.rubric, replies, logprobs, self.judged)
+            shares = _keep(writer, sample.key, runtime, sample.rubric, self.stage.cell_keys[rows], grades)
+            is_graded = ~np.isnan(shares)
+            yield np.array(rows)[is_graded], np.full(is_graded.sum(), column), shares[is_graded]

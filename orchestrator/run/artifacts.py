@@ -16,7 +16,7 @@ from steering.vectors.methods.projection import Projection
 from steering.vectors.methods.sae import SaeRecipe
 from steering.vectors.recipe import Recipe, from_safetensors, to_safetensors
 from warehouse.folder import Folder, commit
-from workers.edits import Edit, Knockout, Steer
+from workers.edits import Edit, Knockout, Steer, source_layers
 from workers.lora import CONFIG, WEIGHTS, LoraRecipe
 
 AnyRecipe = Recipe | LoraRecipe
@@ -27,7 +27,7 @@ class ArtifactStore:
     def __init__(self, folder: Folder, connection: duckdb.DuckDBPyConnection) -> None:
         self.folder = folder
         self.recorded = {name for (name,) in connection.sql(RECORDED).fetchall()}
-        self.direction = cache(self._direction)
+        self.rows = cache(self._rows)  # Cells that share an array send it to a worker once.
 
     def holds(self, recipe: AnyRecipe) -> bool:
         if isinstance(recipe, LoraRecipe):
@@ -62,14 +62,19 @@ class ArtifactStore:
     def directions(self, file_name: str) -> Floats:
         return from_safetensors(self.folder.vector(file_name).read_bytes())
 
-    def _direction(self, file_name: str, layer: int) -> Floats:
-        return self.directions(file_name)[layer].copy()
+    def _rows(self, file_name: str, *layers: int) -> Floats:
+        return self.directions(file_name)[list(layers)]
+
+    def _steer(self, steering: Steering, depth: int) -> Steer:
+        sources = source_layers(steering.layer, steering.span, depth)
+        directions = self.rows(steering.file_name, *sources.values())
+        return Steer(directions, min(sources), steering.alpha, steering.target, steering.operation, steering.keep_norm)
 
     def edit(self, cell: Cell) -> Edit | Callable[[Sample], Edit] | None:
         """A cell's edit, or how to get it for a sample."""
         match cell.change:
-            case Steering(file_name=name, layer=layer, alpha=alpha, target=target, operation=operation):
-                return Steer(self.direction(name, layer), layer, alpha, target, replaces=operation == "replace")
+            case Steering() as steering:
+                return self._steer(steering, cell.setup.checkpoint.depth)
             case Finetuning(recipe=lora):
                 return lora.adapter((self.folder.adapter(lora.folder_name) / WEIGHTS).read_bytes())
             case Prompting() | Borrowing():
@@ -81,7 +86,7 @@ class ArtifactStore:
     def without_empty_vectors(self, stage: Stage) -> Stage:
         """Leave out the layers at which no SAE feature was kept."""
         saes = [recipe for recipe in stage.recipes if isinstance(recipe, SaeRecipe) and self.holds(recipe)]
-        empty = {sae.key for sae in saes if not self.direction(sae.file_name, sae.site.layer).any()}
+        empty = {sae.key for sae in saes if not self.rows(sae.file_name, sae.site.layer).any()}
         if not empty:
             return stage
         groups = [[cell for cell in group if empty.isdisjoint(r.key for r in cell.recipes)] for group in stage.groups]

@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
 
+from orchestrator.llm.client import CallError
+from orchestrator.llm.grader import Grader, Ungraded
 from orchestrator.run import answers, cost, manifest
 from orchestrator.run.answers import StoredStage
 from orchestrator.run.maker import ArtifactMaker
@@ -21,9 +24,11 @@ from orchestrator.studies import Experiment, Relations, Steps
 from orchestrator.studies.cells import Cell
 from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Reading, Stage
+from steering.metrics import Rubric
 from warehouse.writer import Writer, now
 
 AFTER_ARTIFACTS = 0.5  # is added to a study's priority, so that the next study's work is still less urgent
+UNJUDGED = "its replies are stored, but the judge gave no grades: {}"
 TEST_REPLIES = """
     SELECT input, reply FROM stored.replies JOIN stored.test_runtimes USING (input, runtime)
     WHERE (manifest, study, model, dataset, split, cell) = ($manifest, $study, $model, $dataset, $split, $cell)
@@ -51,6 +56,8 @@ class Coordinator:
         self.selections = manifest.Selections(self.manifest, writer)
         self.started_at = now()
         self.maker = ArtifactMaker(plan, writer, self.scheduler, routines, needs)
+        self.grader = Grader(plan.spec.judge, writer) if plan.spec.judge else None
+        self.judged = self.grader.grades if self.grader else {}
         self.priorities = {study: position for position, study in enumerate(plan.studies)}
         self.omitted: dict[str, None] = {}  # reasons, in the order in which they came up
         self.begun: Counter[tuple[str, ...]] = Counter()  # stages, by place
@@ -67,16 +74,35 @@ class Coordinator:
             return []
         self.maker.store.keep_relative_vectors(runnable.steerings)
 
+        try:
+            yield from self._judge_stored(runnable)
+        except CallError as error:
+            return self._omit_stage(runnable, UNJUDGED.format(error))
         queue = self._enqueue(runnable, priority)
         yield lambda: queue.is_over
         if queue.failure:
-            for group in runnable.groups or [runnable.cells]:
-                self._omit_group(stage, group, f"{stage.subject.name} could not answer: {queue.failure}")
-            return []
+            return self._omit_stage(runnable, queue.failure)
         return self._winners(queue.sweep)
+
+    def _omit_stage(self, stage: Stage, reason: str) -> list[Cell]:
+        for group in stage.groups or [stage.cells]:
+            self._omit_group(stage, group, f"{stage.subject.name} could not answer: {reason}")
+        return []
+
+    def _judge_stored(self, stage: Stage) -> Steps[None]:
+        """Have the judge see the replies that it has missed. Meanwhile another study may store more of them."""
+        while self.grader and stage.is_judged:
+            with self.writer.read() as connection:
+                ungraded = self.grader.ungraded(StoredStage(stage, connection).unscored_replies())
+            if not ungraded:
+                return
+            yield from self.routines.in_background(partial(self.grader.grade, ungraded))
 
     def _make_artifacts(self, stage: Stage, priority: int) -> Steps[None]:
         """Meanwhile, a worker with nothing more urgent to do loads the model and begins on the baseline."""
+        if stage.is_judged:  # Its stored replies must be judged first, or they would run again.
+            yield from self.maker.make(stage.recipes, priority)
+            return
         baseline = self._enqueue(replace(stage, groups=()), priority + AFTER_ARTIFACTS)
         self.begun_early[stage.place] = baseline.pending_pairs + baseline.unclaimed
         yield from self.maker.make(stage.recipes, priority)
@@ -84,7 +110,7 @@ class Coordinator:
 
     def _enqueue(self, stage: Stage, priority: float) -> SweepQueue:
         with self.writer.read() as connection:
-            sweep = StoredStage(stage, connection, self.writer).sweep()
+            sweep = StoredStage(stage, connection, self.writer, self.judged).sweep()
         needs = self.needs.to_answer(stage.subject.setup)
         pair_seconds, visit_cost = cost.pair_and_visit(stage)
         queue = SweepQueue(needs=needs, priority=priority, sweep=sweep, guess=1 / pair_seconds, visit_cost=visit_cost)
@@ -157,11 +183,34 @@ class Coordinator:
         yield lambda: routine.is_done
         return list(routine.value)
 
+    async def judge(self, unit: Assignment, replies: dict[int, pa.Table]) -> None:
+        """Get the grades that a unit's replies, by input, need. Meanwhile another sweep may begin to ask for them."""
+        while self.grader:
+            ungraded: Ungraded = set()
+            for visit in unit.visits:
+                rubrics = [rubric for rubric in self._rubrics(unit, visit) if rubric.judging]
+                texts = replies[visit.input]["reply"].drop_null().unique().to_pylist() if rubrics else []
+                ungraded |= self.grader.ungraded(product(rubrics, texts))
+            if not ungraded:
+                return
+            try:
+                await self.grader.grade(ungraded)
+            except CallError as error:
+                for sweep in {sweep for visit in unit.visits for sweep in self._sweeps(unit, visit)}:
+                    if sweep.stage.is_judged:
+                        self.scheduler.abandon(sweep, UNJUDGED.format(error))
+                return
+
     def store(self, unit: Assignment, visit: Visit, replies: pa.Table) -> Answers:
         """Store one visit's replies, scored for every sweep that asks about its input."""
-        sweeps = {*visit.cells, *self.scheduler.sweeps_asking(unit.work.needs.model, visit.input)}
-        stages = [sweep.stage for sweep in sweeps]
-        rubrics = {stage.samples[column].rubric for stage in stages for column in stage.columns[visit.input]}
-        is_test = stages[0].split == "test"
-        runtime = unit.worker.description.runtime(stages[0].subject.setup.engine) if is_test else ""
-        return answers.store(self.writer, visit.input, runtime, visit.all_cells, replies, rubrics)
+        stage = next(iter(visit.cells)).stage
+        runtime = unit.worker.description.runtime(stage.subject.setup.engine) if stage.split == "test" else ""
+        rubrics = self._rubrics(unit, visit)
+        return answers.store(self.writer, visit.input, runtime, visit.all_cells, replies, rubrics, self.judged)
+
+    def _sweeps(self, unit: Assignment, visit: Visit) -> set[Sweep]:
+        return {*visit.cells, *self.scheduler.sweeps_asking(unit.work.needs.model, visit.input)}
+
+    def _rubrics(self, unit: Assignment, visit: Visit) -> set[Rubric]:
+        stages = [sweep.stage for sweep in self._sweeps(unit, visit)]
+        return {stage.samples[column].rubric for stage in stages for column in stage.columns[visit.input]}

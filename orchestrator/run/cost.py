@@ -62,13 +62,16 @@ def _own_tokens(cell: Cell, prompt: Prompt, questions_per_image: float) -> float
     tokens = prompt.image_tokens + prompt.text_tokens
     if not model.family.is_causal or not isinstance(change, Steering | Borrowing):
         tokens_read = tokens
-    elif change.target == "last":
+    elif change.target in ("last", "reply"):
         tokens_read = 1
     elif change.target == "question":
         tokens_read = prompt.text_tokens
     else:
         tokens_read = prompt.text_tokens + prompt.image_tokens / questions_per_image
-    shared_blocks = change.layer + 1 if isinstance(change, Steering | Borrowing | ImageKnockout) else 0
+    if isinstance(change, Steering):
+        shared_blocks = change.first_layer + 1
+    else:
+        shared_blocks = change.layer + 1 if isinstance(change, Borrowing | ImageKnockout) else 0
     return tokens_read * (1 - shared_blocks / model.depth)
 
 

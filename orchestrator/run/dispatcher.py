@@ -165,6 +165,7 @@ class Dispatcher:
                 replies[request.key] = result.replies.slice(start, len(request.edits))
                 start += len(request.edits)
 
+        await self.coordinator.judge(unit, replies)
         answers = [self.coordinator.store(unit, visit, replies[visit.input]) for visit in unit.visits]
         self.scheduler.unit_done(unit, answers, seconds)
         self.tally.failed += sum(table["reply"].null_count for table in replies.values())

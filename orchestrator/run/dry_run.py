@@ -149,6 +149,8 @@ def dry_run(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) -
         by_study[stage.study].add(count)
         whole.add(count)
 
+    judged = sum(count.to_run for stage, count in stages if stage.is_judged)
+
     shown: list[Grid | str] = []
     if 0 < len(stages) <= STAGES_SHOWN:
         shown.append(_stage_table(plan, stages))
@@ -159,7 +161,7 @@ def dry_run(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) -
     header = ("study", "requested", "stored", "to run", HOURS[plan.device], "download")
     shown.append(Grid(header, rows, f"{plan.name}: studies"))
     shown.append(_memory_table(plan))
-    return [*shown, _summary(plan, whole, store, downloads)]
+    return [*shown, _summary(plan, whole, judged, store, downloads)]
 
 
 def _stage_table(plan: Plan, stages: Sequence[tuple[Stage, Count]]) -> Grid:
@@ -180,7 +182,7 @@ def _memory_table(plan: Plan) -> Grid:
     return Grid(header, rows, f"{plan.name}: memory, for one model at a time on each worker")
 
 
-def _summary(plan: Plan, whole: Count, store: ArtifactStore, downloads: Downloads) -> str:
+def _summary(plan: Plan, whole: Count, judged: int, store: ArtifactStore, downloads: Downloads) -> str:
     has_readings = all(store.holds(reading.recipe) for reading in plan.readings)
     if not whole.to_run and not plan.missing and has_readings:
         return "Everything is stored."
@@ -190,7 +192,7 @@ def _summary(plan: Plan, whole: Count, store: ArtifactStore, downloads: Download
     sentences = [f"{count}: very roughly {duration(whole.seconds)} on {DEVICES[plan.device]}."]
     if downloads.sizes:
         sentences.append(f"To download: {downloads}.")
-    questions = sum(recipe.top * len(recipe.sentences) for recipe in unjudged(plan, store))
+    questions = judged + sum(recipe.top * len(recipe.sentences) for recipe in unjudged(plan, store))
     if questions:
         sentences.append(f"The judge gets at most {questions:,} questions.")
     return " ".join(sentences)

@@ -16,6 +16,7 @@ from steering.vectors.methods.norms import NORMS
 from steering.vectors.recipe import file_name_of, from_safetensors, to_safetensors
 from warehouse.display import Grid, figure
 from warehouse.folder import Folder, commit
+from workers.edits import source_layers
 
 KEYS = ("job", "study", "model", "dataset", "concept", "method", "target", "layer", "alpha")
 CELLS = f"""
@@ -65,8 +66,9 @@ class StoredVectors:
         if not file.exists():
             raise InputError(f"the vector of {what} is not made yet; submit its job")
         about = {key: cell[key] for key in ("cell_id", *KEYS)} | json.loads(cell["params"]) | self._model(cell)
-        layer = cell["layer"]
-        return VectorFile({layer: from_safetensors(file.read_bytes())[layer]}, about)
+        directions = from_safetensors(file.read_bytes())
+        layers = source_layers(cell["layer"], about.get("span", 1), len(directions)).values()
+        return VectorFile({layer: directions[layer] for layer in layers}, about)
 
     def _cell(self, what: str) -> dict[str, Any]:
         matches = self._chosen_where(what) if "=" in what else [cell for cell in self.cells if cell["cell_id"] == what]

@@ -99,7 +99,10 @@ def _study(plan: Plan, name: str) -> dict[str, Any]:
 
 def _slot(plan: Plan, position: int, slot: Slot) -> dict[str, Any]:
     sources = {name: dataset.source for name, dataset in plan.spec.datasets.items()}
+    dataset = plan.spec.datasets.get(slot.test.dataset)
+    by = plan.resolved["studies"][slot.test.study].get("by") or (dataset.by if dataset else None)
     return slot.test.labels | {
+        "by_column": by,
         "position": position,
         "concept": slot.concept,
         "method": slot.method,
@@ -125,6 +128,9 @@ def _columns(sample: Sample) -> dict[str, Any]:
         "golds": sample.rubric.golds,
         "choices": sample.rubric.choices,
         "metric": sample.rubric.metric_name,
+        "system": sample.framing.system or None,
+        "image_files": [picture.file_name for picture in sample.pictures],
+        "extra": sample.columns,
     }
 
 

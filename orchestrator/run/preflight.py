@@ -24,8 +24,9 @@ def unjudged(plan: Plan, store: ArtifactStore) -> set[SaeRecipe]:
 
 
 def check_judge(plan: Plan, root: Path, say: Callable[[str], None]) -> None:
-    """Ask the judge's endpoint about its model, if the job has anything left to ask it."""
-    if plan.spec.judge and unjudged(plan, stored_artifacts(root)):
+    """Ask the judge's endpoint about its model, if the job may have anything left to ask it."""
+    grades_replies = any(stage.is_judged for stage in plan.stages)
+    if plan.spec.judge and (grades_replies or unjudged(plan, stored_artifacts(root))):
         note = check_model(plan.spec.judge)
         if note:
             say(note)

@@ -40,6 +40,12 @@ class Scheduler:
             self._remove(queue)
             queue.is_done = True
 
+    def abandon(self, sweep: Sweep, reason: str) -> None:
+        """Give up a sweep whose replies cannot be scored."""
+        for queue in self.queues:
+            if queue.sweep is sweep:
+                self._fail(queue, reason)
+
     # Events from the cluster
 
     def worker_joined(self, number: int, node: str, description: Description) -> None:

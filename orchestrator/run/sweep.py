@@ -14,6 +14,7 @@ from orchestrator.search.board import BASELINE, FAILED, UNKNOWN, WORST, Board, I
 from orchestrator.studies.cells import Borrowing, Cell, Steering
 from orchestrator.studies.stage import Stage
 from steering.metrics import Rubric
+from workers.edits import source_layers
 
 Cells = NDArray[np.int64]  # cell keys
 NO_CELLS: Cells = np.zeros(0, np.int64)
@@ -73,6 +74,8 @@ class TuningSweep(Sweep):
             if isinstance(cell.change, Steering | Borrowing):
                 self.board.layer[row] = cell.change.layer
                 self.board.alpha[row] = cell.change.alpha
+            if isinstance(cell.change, Steering):  # To a search, more layers are much like a larger alpha.
+                self.board.alpha[row] *= len(source_layers(0, cell.change.span, cell.setup.checkpoint.depth))
         self.search: Search = SEARCHES.load(stage.search)(self.board)
         self.golds = pa.array([sample.answer_set.gold for sample in stage.samples], pa.string())
         self.kinds = AnswerKinds(stage.samples)
@@ -111,6 +114,8 @@ class TuningSweep(Sweep):
                 self.record_logprobs(rows, np.full(len(rows), column), answers.logprobs.filter(is_ours))
 
     def record_logprobs(self, rows: Indices, columns: Indices, logprobs: pa.MapArray) -> None:
+        if self.stage.samples[0].rubric.metric.reads_logprobs:  # Its scores are graded, and no margin decides them.
+            return
         self.board.margin[rows, columns] = margins_of(logprobs, self.golds.take(columns))
         for place in np.flatnonzero(rows == BASELINE):
             contrast = self.kinds.contrast(int(columns[place]), dict(logprobs[place].as_py() or ()))

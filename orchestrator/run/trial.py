@@ -14,6 +14,7 @@ from orchestrator.run.preflight import stored_artifacts
 from orchestrator.studies.cells import Cell, Steering
 from steering.datasets.samples import spaced
 from steering.errors import InputError
+from steering.models.targets import REPLY_TARGETS
 from warehouse.display import Grid, plain
 from workers.engine import Request
 from workers.worker import Worker
@@ -39,7 +40,8 @@ def run(subject: Subject, steering: Steering, alphas: Sequence[float], request: 
     said = [row["reply"] if row["error"] is None else f"failed: {row['error']}" for row in replies.to_pylist()]
     header = ["baseline", *(f"alpha {alpha:g}" for alpha in alphas)]
     title = f"{steering.concept} by {steering.recipe.method}, at layer {steering.layer} of {subject.name}"
-    heading = Text(f"The target '{steering.target}' steers the tokens in \u27e6 \u27e7:", "bold")
+    generated = ", and all that are generated" if steering.target in REPLY_TARGETS else ""
+    heading = Text(f"The target '{steering.target}' steers the tokens in \u27e6 \u27e7{generated}:", "bold")
     return [heading, prompt, Text(), Grid(header, [said], title)]
 
 
@@ -51,7 +53,7 @@ def _marked_prompt(subject: Subject, request: Request, target: str) -> Text:
         raise InputError(f"{subject.name} reads only text")
     if not request.images and preprocessor.family.images == "always":
         raise InputError(f"{subject.name} needs an --image")
-    prompt = preprocessor.prompt(request.images, request.text, request.max_new_tokens)
+    prompt = preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
     tokens = zip(prompt.tokens.select(target), prompt.tokens.is_image, prompt.inputs["input_ids"][0], strict=True)
     shown = Text()
     for (is_steered, is_image), stretch in groupby(tokens, lambda token: token[:2]):

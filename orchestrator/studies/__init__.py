@@ -87,6 +87,21 @@ class Selection(Experiment):
         return choices
 
 
+class Given(Selection):
+    """Tests the one cell of each group of its only stage, since there is nothing to choose."""
+
+    @property
+    def slots(self) -> list[Slot]:
+        [test] = self.stages
+        return [Slot.of(cell, test, test) for group in test.groups for cell in group]
+
+    def run(self, runner: Runner) -> Steps[list[Choice]]:
+        [test] = self.stages
+        choices = [Choice(cell, "none", test.dataset, "none") for group in test.groups for cell in group]
+        tested = yield from contest(runner, test, [[choice] for choice in choices])
+        return [choice for choice in choices if choice.cell in tested]
+
+
 def contest(runner: Runner, stage: Stage, groups: Sequence[Sequence[Choice]]) -> Steps[list[Cell]]:
     """Run groups of earlier choices on a stage, and return the winners."""
     runner.select(stage, [choice for group in groups for choice in group])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from steering.datasets.samples import Sample, spaced
+from steering.datasets.samples import Sample
 from steering.identity import key
 from steering.vectors.recipe import Recipe
-from workers.edits import Borrow, Rewrite
+from workers.edits import ALL_LAYERS, Borrow, Operation, Rewrite, Span
 from workers.engine import Setup
 from workers.lora import LoraRecipe
 
@@ -23,8 +23,15 @@ class Steering:
     target: str
     layer: int
     alpha: float
-    operation: str = "add"
+    operation: Operation = "add"
     norms: Recipe | None = None  # to which the vector is scaled, if alpha is relative
+    span: Span = 1
+    keep_norm: bool = False
+
+    @property
+    def first_layer(self) -> int:
+        """The first block whose output it changes."""
+        return 0 if self.span == ALL_LAYERS else self.layer
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -39,7 +46,9 @@ class Steering:
     @property
     def identity(self) -> tuple[object, ...]:
         keys = (recipe.key for recipe in self.recipes)
-        return self.operation, *keys, self.target, self.layer, self.alpha + 0.0  # -0.0 becomes 0.0
+        point = self.layer, self.alpha + 0.0  # -0.0 becomes 0.0
+        manner = (self.span, self.keep_norm) if self.span != 1 or self.keep_norm else ()
+        return self.operation, *keys, self.target, *point, *manner
 
     @property
     def labels(self) -> Labels:
@@ -48,11 +57,16 @@ class Steering:
             params["operation"] = self.operation
         if self.norms:
             params["alphas"] = "relative"
+        if self.keep_norm:
+            params["keep_norm"] = True
+        if self.span != 1:
+            params["span"] = self.span
         vector = {"method": self.recipe.method, "vector": self.file_name, "params": params}
         return vector | {"concept": self.concept, "target": self.target, "layer": self.layer, "alpha": self.alpha}
 
     def __str__(self) -> str:
-        return f"{self.recipe.method} on {self.target}, layer {self.layer}, alpha {self.alpha:g}"
+        span = f", span {self.span}" if self.span != 1 else ""
+        return f"{self.recipe.method} on {self.target}, layer {self.layer}{span}, alpha {self.alpha:g}"
 
 
 class Wording(Protocol):
@@ -73,7 +87,7 @@ class Instructed:
     identity: str
 
     def __call__(self, sample: Sample) -> str:
-        return spaced(sample.lead, self.identity, sample.question)
+        return sample.asking(self.identity, sample.question)
 
 
 @dataclass(frozen=True)
@@ -83,7 +97,7 @@ class Donated:
     identity: int
 
     def __call__(self, sample: Sample) -> str:
-        return spaced(sample.lead, sample.donors[self.identity])
+        return sample.asking(sample.donors[self.identity])
 
 
 @dataclass(frozen=True)
@@ -131,7 +145,8 @@ class Borrowing:
 
     def edit(self, sample: Sample) -> Borrow:
         contrast = self.contrast(sample) if self.contrast else None
-        return Borrow(self.donor(sample), contrast, self.layer, self.alpha, self.target, replaces=contrast is None)
+        operation: Operation = "replace" if contrast is None else "add"
+        return Borrow(self.donor(sample), contrast, self.layer, self.alpha, self.target, operation)
 
     def __str__(self) -> str:
         return f"{self.labels['method']} on {self.target}, layer {self.layer}"
@@ -190,9 +205,12 @@ class Cell:
 
     @property
     def fixed_params(self) -> str | None:
-        """The params that it shares with its group. For prompts and adapters, they are what is chosen."""
+        """The params that it shares with its group. The span is chosen, and so are all a prompt's or an adapter's."""
         labels = self.labels
-        return None if labels["method"] in ("prompt", "lora") else str(labels["params"])
+        if labels["method"] in ("prompt", "lora"):
+            return None
+        shared = {name: value for name, value in json.loads(labels["params"]).items() if name != "span"}
+        return json.dumps(shared, ensure_ascii=False)
 
     @property
     def recipes(self) -> Sequence[Recipe | LoraRecipe]:

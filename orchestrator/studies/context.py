@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from orchestrator.job.dataset import Dataset
 from orchestrator.job.resolved import ResolvedJob, Subject
 from orchestrator.job.schema import EVERY_METHOD, Several, Spec
-from orchestrator.llm.client import api_key
 from orchestrator.studies import Experiment
 from orchestrator.studies.stage import Stage
 from steering.concepts import Concept
 from steering.datasets.samples import Sample
-from steering.errors import require_extra, unknown
+from steering.errors import unknown
 from steering.plugins import Plugin, is_plugin
 from steering.registry import METHODS
 from steering.vectors.methods.imported import IMPORTED, ImportedRecipe
 from steering.vectors.methods.sae import SaeRecipe
 from steering.vectors.recipe import Recipe
+from workers.edits import Span, source_layers
 
 VECTOR_METHODS = (*METHODS.entries, "sae", IMPORTED)
 DONORS = {"task_vector": ["donor"], "diff_mean": ["donor", "contrast"]}  # the other prompts that each sample brings
@@ -115,14 +115,40 @@ class StudyContext:
         """Return the recipe of each layer's vector."""
         if method == IMPORTED:
             return self._imported_recipes(subject, concept, layers)
-        if not concept.sentences:
-            lacking = f"a 'file' of sentences; use the method '{IMPORTED}'"
+        if not concept.has_examples:
+            lacking = f"a 'file' of sentences, or 'pairs'; use the method '{IMPORTED}'"
             self.complain(f"for {method}, the concept '{concept.name}' lacks {lacking}", "methods")
             return {}
         if method == "sae":
-            return self._sae_recipes(subject, concept, layers)
-        recipe = Recipe(subject.backbone, concept.sentences, method, self.job.spec.seed, plugin=self.plugin(method))
-        return dict.fromkeys(layers, recipe) if recipe.plugin or not is_plugin(method) else {}
+            return self._sae_recipes(subject, concept, layers) if self.has_sentences(concept, "methods") else {}
+        self._check_pairs(subject, concept)
+        backbone = subject.reader_of(concept)
+        plugin = self.plugin(method)
+        recipe = Recipe(backbone, concept.sentences, method, self.job.spec.seed, plugin=plugin, pairs=concept.pairs)
+        return dict.fromkeys(layers, recipe) if plugin or not is_plugin(method) else {}
+
+    def has_sentences(self, concept: Concept, key: str) -> bool:
+        if not concept.sentences:
+            self.complain(f"this needs anchored sentences, and the concept '{concept.name}' has no 'file' of them", key)
+        return bool(concept.sentences)
+
+    def _check_pairs(self, subject: Subject, concept: Concept) -> None:
+        sides = [side for pair in concept.pairs.pairs for side in pair] if concept.pairs else []
+        reader = subject.reader_of(concept).checkpoint
+        if reader.family.images == "never" and any(side.pictures for side in sides):
+            self.complain(f"{subject.name} reads only text, but the pairs of '{concept.name}' have images")
+        if reader.family.images == "always" and any(side.is_reply and not side.pictures for side in sides):
+            self.complain(f"{reader.name} needs an image with each question, unlike the pairs of '{concept.name}'")
+
+    def spanned(self, subject: Subject, layers: Sequence[int], spans: Sequence[Span]) -> list[int]:
+        """Return the layers whose vectors act, in cells that begin at these."""
+        depth = min(subject.setup.checkpoint.depth, subject.backbone.checkpoint.depth)
+        sources = {n for layer in layers for span in spans for n in source_layers(layer, span, depth).values()}
+        if max(sources, default=0) >= depth:
+            reach = f"from layer {max(layers)} it reaches layer {max(sources)}"
+            self.complain(f"{reach}, but {subject.name} has 0..{depth - 1} here", "span")
+            return []
+        return sorted(sources)
 
     def _imported_recipes(self, subject: Subject, concept: Concept, layers: Sequence[int]) -> dict[int, Recipe]:
         vector = concept.vector
@@ -145,9 +171,7 @@ class StudyContext:
             message = "an LLM judges SAE features by the concept's 'definition'; add one"
             file.complain(("concepts", concept.name), message)
         if judge:
-            with file.at("judge"):
-                api_key(judge)
-                require_extra("judge", "openai")
+            self.job.check_judge()
         recipes: dict[int, Recipe] = {}
         with file.at("studies", self.name, "layers"):
             release = self.job.release(subject)
@@ -171,9 +195,15 @@ class StudyContext:
         samples = dataset.split(split) if samples is None else samples
         if not samples:
             advice = "add rows, or a 'split' column" if dataset.spec.file else "list other datasets in the study"
+            if split == "train":
+                advice += ". A grid needs none if it has just one layer and one alpha"
             self.job.file.complain(("datasets", dataset.name), f"no sample is in {split}; {advice}")
         self.check_images(subject, dataset.name, samples)
         return Stage(self.name, subject, dataset.name, split, subject.asked(dataset, samples))
+
+    def check_column(self, dataset: Dataset, name: str | None) -> None:
+        with self.job.file.at("studies", self.name, "by"):
+            dataset.check_column(name)
 
     def check_donors(self, dataset: Dataset, methods: Collection[str]) -> None:
         for method in DONORS.keys() & set(methods):

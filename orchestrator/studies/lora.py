@@ -7,11 +7,14 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from orchestrator.job.dataset import Dataset
+from orchestrator.job.resolved import Subject
 from orchestrator.job.schema import Layers, Several
 from orchestrator.studies import Selection
 from orchestrator.studies.cells import Cell, Finetuning
 from orchestrator.studies.context import StudyContext, StudySpec
 from steering.errors import require_extra
+from steering.models.families import STACKS
 from workers.lora import LoraRecipe, training_key
 
 
@@ -33,6 +36,7 @@ def design(context: StudyContext, study: Study) -> Iterator[Selection]:
     if not context.allows(len(pairs) * len(study.ranks) * len(study.alphas) * len(study.rates)):
         return
     for subject, dataset in pairs:
+        _check(context, subject, dataset)
         layers = tuple(sorted(context.layers(subject, study.layers, subject.setup.checkpoint.depth)))
         fit, held_out = dataset.tuning()
         samples = list(context.stage(subject, dataset, "train", fit).samples)
@@ -46,3 +50,11 @@ def design(context: StudyContext, study: Study) -> Iterator[Selection]:
         cells = [Cell(subject.setup, Finetuning(dataset.spec.concept, recipe, samples)) for recipe in recipes]
         validation = replace(context.stage(subject, dataset, "validation", held_out), groups=[cells])
         yield Selection([validation, context.stage(subject, dataset, "test")])
+
+
+def _check(context: StudyContext, subject: Subject, dataset: Dataset) -> None:
+    stack_type = subject.setup.checkpoint.stack_type
+    if stack_type in STACKS and STACKS[stack_type].layout != "llama":
+        context.complain(f"LoRA adapts the query and value projections, which {subject.name} does not keep apart")
+    if not dataset.unfetched and not all(sample.rubric.golds for sample in dataset.samples):
+        context.complain(f"LoRA trains on the gold answers, and some rows of {dataset.name} have none")

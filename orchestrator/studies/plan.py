@@ -19,7 +19,7 @@ from steering.vectors.methods.sae import SaeRecipe
 from workers.engine import ENGINES
 from workers.hardware import Hardware
 
-FILE_KEYS = ("file", "vector")
+FILE_KEYS = ("file", "pairs", "vector")
 PATH_KEYS = ("instructions", "path", "backbone", "repo", "items", "humans")  # Each may also hold a name or a number.
 
 

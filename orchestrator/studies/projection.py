@@ -17,6 +17,8 @@ class Study(StudySpec):
 
 def design(context: StudyContext, study: Study) -> Iterator[Experiment]:
     for subject, concept in product(context.subjects(study.models), context.concepts(study.concepts)):
+        if not context.has_sentences(concept, "concepts"):
+            continue
         recipe = Projection(subject.backbone, concept.sentences, "projection", 0)
         layers = context.layers(subject, study.layers, subject.backbone.checkpoint.depth)
         yield Experiment(readings=[Reading(context.name, subject.name, concept.name, n, recipe) for n in layers])

@@ -64,6 +64,11 @@ class Stage:
         return {sample.key: sample.image_key for sample in self.samples}
 
     @property
+    def is_judged(self) -> bool:
+        """Whether an LLM scores its replies."""
+        return any(sample.rubric.judging for sample in self.samples[:1])
+
+    @property
     def place(self) -> tuple[str, ...]:
         return tuple(self.labels.values())
 

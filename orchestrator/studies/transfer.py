@@ -7,7 +7,7 @@ from itertools import product
 
 from pydantic import Field
 
-from orchestrator.job.schema import Several
+from orchestrator.job.schema import ColumnName, Several
 from orchestrator.studies import Experiment, Runner, Selection, Steps, contest
 from orchestrator.studies.cells import Cell
 from orchestrator.studies.context import StudyContext, StudySpec
@@ -19,6 +19,7 @@ SOURCE_KINDS = ("grid", "lora")
 class Study(StudySpec):
     source: str = Field(alias="from")
     datasets: Several[str]
+    by: ColumnName | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,8 @@ class Transfer(Experiment):
         return choices
 
 
-def _but_for_target(cell: Cell) -> tuple[str, str]:
-    return cell.labels["method"], cell.labels["params"]
+def _but_for_target(cell: Cell) -> tuple[str, str | None]:
+    return cell.labels["method"], cell.fixed_params
 
 
 def design(context: StudyContext, study: Study) -> Iterator[Transfer]:
@@ -59,6 +60,7 @@ def design(context: StudyContext, study: Study) -> Iterator[Transfer]:
     models = study.models or list(dict.fromkeys(experiment.stages[0].subject.name for experiment in experiments))
     for subject, dataset in product(context.subjects(models), context.datasets(study.datasets)):
         concept = dataset.spec.concept
+        context.check_column(dataset, study.by)
         tuned = [e for e in experiments if e.stages[0].subject is subject and _groups(e, concept)]
         if len(tuned) != 1:
             found = " and ".join(experiment.stages[0].dataset for experiment in tuned) or "no dataset"

@@ -1,10 +1,11 @@
-"""Concepts: sentences, each with the anchor word that carries the idea. The built-in ones are model-written."""
+"""Concepts and their sentences, with the anchor word that carries the idea. The built-in ones are model-written."""
 
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from steering.concepts.pairs import Pairs
 from steering.datasets.rows import read_rows
 from steering.errors import InputError
 from steering.vectors.files import VectorFile
@@ -41,6 +42,12 @@ class Concept:
     definition: str | None = None  # for an LLM that judges SAE features
     instructions: tuple[str, ...] = ()  # for the prompting baseline
     vector: VectorFile | None = None  # for the method `imported`
+    pairs: Pairs | None = None  # in place of sentences
+
+    @property
+    def has_examples(self) -> bool:
+        """Whether a vector can be read from it."""
+        return bool(self.sentences or self.pairs)
 
 
 @cache

@@ -8,9 +8,23 @@ from steering.datasets.pictures import Picture
 from steering.errors import AccessError
 
 SPLITS = ("train", "validation", "test")
+TEST_SHARE = 0.25
 PLACEHOLDER = "<image>"  # in a question, where an image goes
 
-Column = Literal["id", "image", "question", "answer", "answer_index", "choices", "split", "group", "donor", "contrast"]
+Column = Literal[
+    "id",
+    "image",
+    "question",
+    "answer",
+    "answer_index",
+    "choices",
+    "split",
+    "group",
+    "donor",
+    "contrast",
+    "system",
+    "prefill",
+]
 Columns = dict[Column, list[str]]  # ours -> theirs
 
 
@@ -26,6 +40,9 @@ class Settings:
     fetch: bool = True  # whether to download items
     columns: Columns = field(default_factory=dict)
     files: str = "*"  # which of a hub dataset's
+    test_share: float = TEST_SHARE  # of the rows, where they are split by hash
+    needs_answers: bool = True
+    kept: tuple[str, ...] = ()  # other columns of a hub dataset that are wanted
 
 
 @dataclass
@@ -52,3 +69,6 @@ class Item:
     answer_index: int | None = None  # if the answer was given as a place among the choices
     has_decimal_commas: bool = False  # whether a comma in its answers, if they are numbers, is the decimal mark
     ignored_choices: str | None = None  # a column that is not read, though its name suggests options
+    system: str = ""
+    prefill: str = ""
+    columns: tuple[tuple[str, str], ...] = ()  # the row's others, as text

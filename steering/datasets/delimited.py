@@ -22,7 +22,7 @@ class _BadQuotes(Exception):
 
 
 def read_delimited(
-    path: Path, text: str, required: Sequence[str], advice: str
+    path: Path, text: str, required: Sequence[str], advice: str, one_of: Sequence[str]
 ) -> tuple[str, Iterator[tuple[str, Iterable[tuple[str, str]]]]]:
     """Return the delimiter and the records.
 
@@ -31,10 +31,11 @@ def read_delimited(
     for skipped, line in enumerate(text.split("\n", HEADER_SEARCH_ROWS)[:-1] or [text]):
         for delimiter in ",;\t|":
             header = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
-            if {name.strip().lower() for name in header}.issuperset(required):
+            names = {name.strip().lower() for name in header}
+            if names.issuperset(required) and (required or names.intersection(one_of)):
                 body = text.split("\n", skipped + 1)[-1]
                 return delimiter, _records(path, header, delimiter, body, first_line=skipped + 2)
-    raise InputError(f"{path}:1: expected a header with the columns {', '.join(required)}{advice}")
+    raise InputError(f"{path}:1: expected a header with the columns {', '.join(required or one_of[:2])}{advice}")
 
 
 def _records(

@@ -11,6 +11,8 @@ def read(settings: Settings) -> list[Item]:
         raise InputError("a dataset needs a 'file', a hub 'repo', or a 'source' that generates one")
     mapping = settings.columns
     answer = mapping.get("answer_index") or mapping.get("answer") or ["answer"]
-    required = [name.lower() for name, *_ in (mapping.get("question") or ["question"], answer)]
-    rows = read_rows(settings.file, required, ". The dataset's 'columns' can map other names")
-    return items(rows, settings.file.parent, mapping, settings.seed)
+    question = mapping.get("question") or ["question"]
+    required = [question[0], answer[0]] if settings.needs_answers else [question[0]]
+    advice = ". The dataset's 'columns' can map other names"
+    rows = read_rows(settings.file, [name.lower() for name in required], advice)
+    return items(rows, settings.file.parent, settings)

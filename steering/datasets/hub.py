@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from steering.cache import cache_folder, put
-from steering.datasets import Item, NotFetched, Settings, mapping
+from steering.datasets import Columns, Item, NotFetched, Settings, mapping
 from steering.datasets.rows import make_row
 from steering.datasets.shards import Shards, open_shards, stamps
 from steering.errors import AccessError, InputError
@@ -29,18 +30,19 @@ def read(settings: Settings) -> list[Item]:
     name = settings.repo or ""
     folder = local_folder(name, settings.folder)
     origin = stamps(folder) if folder else name
-    draw = key([origin, settings.revision, settings.files, settings.columns, settings.size, settings.seed])
+    chosen = [settings.files, settings.columns, settings.size, settings.seed, *settings.kept]
+    draw = key([origin, settings.revision, *chosen])
     copy = cache_folder() / "datasets" / f"hub-{draw:016x}.parquet"
     if not copy.exists():
         put(copy, _drawn(folder or name, settings))
     records = pq.read_table(copy).to_pylist()
     rows = [make_row(f"row {record[ROW]} of {name}", record.items()) for record in records]
-    return mapping.items(rows, folder or Path(), {"id": [ROW], **settings.columns}, settings.seed)
+    return mapping.items(rows, folder or Path(), replace(settings, columns={"id": [ROW], **settings.columns}))
 
 
 def _drawn(source: Path | str, settings: Settings) -> bytes:
     """Return the drawn rows as a Parquet file."""
-    test = settings.size // mapping.TEST_ONE_IN
+    test = int(settings.size * settings.test_share)
     most = settings.limit or settings.size
     sizes = {"train": min(settings.size - test, most), "test": min(test, most)}
     try:
@@ -74,13 +76,14 @@ def _refuse_several_subsets(shards: Shards) -> None:
 
 
 def _used(shards: Shards, settings: Settings) -> list[str]:
-    """The dataset's own ids, splits and groups count only if they are mapped: often each is the same in many rows."""
+    """The dataset's own ids, splits, groups and prompts count only if they are mapped."""
     names = shards.schema.names
-    sources = mapping.sources(names, {"id": [], "split": [], "group": [], **settings.columns}, shards.name)
+    columns: Columns = {"id": [], "split": [], "group": [], "system": [], "prefill": [], **settings.columns}
+    sources = mapping.sources(names, columns, shards.name, settings.needs_answers)
     unused = next((name for name in names if _is_image(shards.schema, name) or IMAGE_NAME.search(name)), None)
     if unused and not sources["image"] and "image" not in settings.columns:
         raise InputError(f"the column '{unused}' may hold images: add 'columns: {{image: {unused}}}', or 'image: []'")
-    wanted = {column for columns in sources.values() for column in columns}
+    wanted = {column for columns in sources.values() for column in columns} | set(settings.kept)
     if not sources["choices"]:  # These are read only so that `mapping` can say that they are ignored.
         wanted.update(filter(mapping.LIKE_A_CHOICES_COLUMN.fullmatch, map(str.lower, names)))
     return [name for name in names if name.strip().lower() in wanted]

@@ -13,6 +13,7 @@ from steering.datasets.rows import Row, as_text, path_from
 from steering.errors import InputError
 
 MISSING_SHOWN = 10
+LIKE_AN_IMAGE_COLUMN = re.compile(r"(?:image|img|photo|picture|pic)s?[ _]?(?:path|file|filename|name|url|bytes|\d+)?")
 IMAGE_FILE = re.compile(
     r"\.(?:a?png|jpe?g|jfif|jp2|jxl|webp|gif|bmp|tiff?|avif|hei[cf]|p[bgpn]m|tga|dcm)\b|^data:image/", re.I
 )

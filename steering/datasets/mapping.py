@@ -1,5 +1,6 @@
 """Turn rows into items, by our column names or by the job's mapping of them."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -8,8 +9,8 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, get_args
 
-from steering.datasets import SPLITS, Column, Columns, Item
-from steering.datasets.images import holds_an_image, pictures_in
+from steering.datasets import SPLITS, TEST_SHARE, Column, Columns, Item, Settings
+from steering.datasets.images import LIKE_AN_IMAGE_COLUMN, holds_an_image, pictures_in
 from steering.datasets.lists import parse_list
 from steering.datasets.pictures import Picture
 from steering.datasets.rows import Row, as_text, is_blank
@@ -18,17 +19,18 @@ from steering.identity import key
 
 LISTS = ("image", "answer", "choices")  # Several columns may feed each of these.
 IMAGE_COLUMN = re.compile(r"images?[ _]?(\d{0,3})")
-LIKE_AN_IMAGE_COLUMN = re.compile(r"(?:image|img|photo|picture|pic)s?[ _]?(?:path|file|filename|name|url|bytes|\d+)?")
 LIKE_A_CHOICES_COLUMN = re.compile(r"(?:answer_)?(?:options?|choices?|candidates|endings)[ _]?(?:[a-e]|\d)?|[ab]")
 SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
 SPLIT_NAMES |= dict.fromkeys(["val", "valid", "dev"], "validation")
-TEST_ONE_IN = 4
+SPLIT_STEPS = 1 << 20
 CHOICES_ADVICE = 'write them as left|right or as ["left", "right"]'
 
 Sources = dict[str, list[str]]  # our column -> the columns that feed it
 
 
-def sources(names: Iterable[str], mapping: Columns, origin: str, blanks: Collection[str] = ()) -> Sources:
+def sources(
+    names: Iterable[str], mapping: Columns, origin: str, needs_answers: bool, blanks: Collection[str] = ()
+) -> Sources:
     """Return the columns that feed each of ours: those that the job maps, or else the one of the same name."""
     present = dict.fromkeys(name.strip().lower() for name in names)
     found = {ours: [ours] if ours in present else [] for ours in get_args(Column)}
@@ -42,22 +44,27 @@ def sources(names: Iterable[str], mapping: Columns, origin: str, blanks: Collect
         for name in found[ours]:
             if name not in present and name not in blanks:
                 raise InputError(f"{origin}: {unknown('column', name, present)}")
-    required = {"question": found["question"], "answer": found["answer"] + found["answer_index"]}
+    required = {"question": found["question"]}
+    if needs_answers:
+        required["answer"] = found["answer"] + found["answer_index"]
     for name, columns in required.items():
         if not columns:
             raise InputError(f"{origin} has no column '{name}': map one under 'columns', from {', '.join(present)}")
     return found
 
 
-def items(given: Sequence[Row], folder: Path, mapping: Columns, seed: int) -> list[Item]:
+def items(given: Sequence[Row], folder: Path, settings: Settings) -> list[Item]:
+    mapping = settings.columns
     names = dict.fromkeys(name for row in given for name in row.values)
-    found = sources(names, mapping, given[0].where, given[0].blanks)
+    found = sources(names, mapping, given[0].where, settings.needs_answers, given[0].blanks)
     unused = [name for name in names if not any(name in columns for columns in found.values())]
     if not found["image"] and "image" not in mapping:
         _refuse_ignored_images(given, unused)
     ignored_choices = None if "choices" in mapping else next(filter(LIKE_A_CHOICES_COLUMN.fullmatch, unused), None)
     rows = [_mapped(row, found) for row in given]
-    _check_filled(rows, found)
+    _check_filled(rows, found, settings.needs_answers)
+    if found["split"] and settings.test_share != TEST_SHARE:
+        raise given[0].error("the rows name their own split; remove 'test_share', or set 'columns: {split: []}'")
 
     by_id: dict[str, Item] = {}
     first_seen: dict[object, Item] = {}
@@ -65,6 +72,8 @@ def items(given: Sequence[Row], folder: Path, mapping: Columns, seed: int) -> li
         choices = _choices(row)
         index = _answer_index(row, choices)
         answers = _answers(row, choices) if index is None else (choices[index],)
+        if settings.needs_answers and not answers:
+            raise row.error("the list of answers is empty")
         item = Item(
             id=_whole(row.text("id")) or str(number),
             pictures=pictures,
@@ -72,17 +81,20 @@ def items(given: Sequence[Row], folder: Path, mapping: Columns, seed: int) -> li
             answers=answers,
             answer_index=index,
             choices=choices,
-            split=_split(row, pictures, seed),
+            split=_split(row, pictures, settings),
             where=row.where,
             donors=tuple(takewhile(bool, map(row.text, ("donor", "contrast")))),
             group=_whole(row.text("group")) or None,
             has_decimal_commas=row.has_decimal_commas and any("," in answer for answer in answers),
             ignored_choices=ignored_choices,
+            system=row.text("system"),
+            prefill=row.text("prefill"),
+            columns=_as_texts(given[number - 1], unused),
         )
         if item.id in by_id:
             raise row.error(f"the id '{item.id}' is also at {by_id[item.id].where}")
         wording = "".join(item.question.casefold().split())
-        twin = first_seen.setdefault((pictures, wording, choices), item)
+        twin = first_seen.setdefault((pictures, wording, choices, item.system, item.prefill), item)
         if twin.split != item.split and found["split"]:
             raise row.error(f"this {item.split} sample is also in {twin.split}, at {twin.where}")
         by_id[item.id] = replace(item, split=twin.split)  # Their ids may hash apart.
@@ -98,9 +110,11 @@ def _refuse_ignored_images(rows: Sequence[Row], unused: Sequence[str]) -> None:
                 raise row.error(f"the column '{column}' names an image, it seems; {advice}")
 
 
-def _check_filled(rows: Sequence[Row], found: Sources) -> None:
-    answer = "answer_index" if found["answer_index"] else "answer"
-    for column in filter(found.get, ("id", "split", "group", "question", answer)):
+def _check_filled(rows: Sequence[Row], found: Sources, needs_answers: bool) -> None:
+    needed = ["id", "split", "group", "question"]
+    if needs_answers:
+        needed.append("answer_index" if found["answer_index"] else "answer")
+    for column in filter(found.get, needed):
         for row in rows:
             if column not in row.values:
                 raise row.error(f"no value for '{column}', though other rows have one")
@@ -119,13 +133,29 @@ def _mapped(row: Row, found: Sources) -> Row:
     return replace(row, values=values)
 
 
+def _as_texts(row: Row, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """A list or an object becomes JSON, and bytes are left out."""
+    texts = {}
+    for name in sorted(row.values.keys() & set(names)):
+        value = row.values[name]
+        if isinstance(value, list | dict):
+            value = json.dumps(value, ensure_ascii=False, default=_as_json)
+        if not isinstance(value, bytes):
+            texts[name] = _whole(row.as_text(name, as_text(value).encode(errors="replace").decode()))
+    return tuple(texts.items())
+
+
+def _as_json(value: object) -> str | None:
+    return None if isinstance(value, bytes) else str(value)
+
+
 def _whole(text: str) -> str:
     """pandas and spreadsheets write 3 as 3.0."""
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
 
 
 def _answers(row: Row, choices: tuple[str, ...]) -> tuple[str, ...]:
-    answers = row.values["answer"]
+    answers = row.values.get("answer", [])
     if not isinstance(answers, list):
         text = row.text("answer")
         if text in choices:
@@ -133,10 +163,7 @@ def _answers(row: Row, choices: tuple[str, ...]) -> tuple[str, ...]:
         answers = _listed_answers(row, text)
         if answers is None:
             return (_whole(text),)
-    texts = tuple(row.as_text("answer", answer) for answer in answers if answer is not None)
-    if not texts:
-        raise row.error("the list of answers is empty")
-    return texts
+    return tuple(row.as_text("answer", answer) for answer in answers if answer is not None)
 
 
 def _listed_answers(row: Row, text: str) -> list[str | None] | None:
@@ -180,7 +207,7 @@ def _choices(row: Row) -> tuple[str, ...]:
     return tuple(map(as_text, choices))
 
 
-def _split(row: Row, pictures: tuple[Picture, ...], seed: int) -> str:
+def _split(row: Row, pictures: tuple[Picture, ...], settings: Settings) -> str:
     named = row.text("split").lower()
     if named and named not in SPLIT_NAMES:
         raise row.error(unknown("split", named, SPLITS))
@@ -188,4 +215,6 @@ def _split(row: Row, pictures: tuple[Picture, ...], seed: int) -> str:
         return SPLIT_NAMES[named]
     # By content, so that added rows never move old ones, and all questions about one image stay together.
     subject = pictures[0].digest if pictures else _whole(row.text("id")) or row.text("question")
-    return "train" if key("split", seed, subject) % TEST_ONE_IN else "test"
+    rest, quarter = divmod(key("split", settings.seed, subject), 4)
+    place = (quarter + rest % SPLIT_STEPS / SPLIT_STEPS) / 4  # from 0 to 1
+    return "test" if place < settings.test_share else "train"

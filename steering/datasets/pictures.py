@@ -54,6 +54,10 @@ class Picture:
         return cls(digest(data), source, is_wide)
 
     @property
+    def file_name(self) -> str | None:
+        return self.source.name if isinstance(self.source, Path) else None
+
+    @property
     def key(self) -> str:
         """What stands for it in an input key. Warehouses may hold answers to a wide image whose values were clipped."""
         return f"{self.digest} scaled" if self.is_wide else self.digest

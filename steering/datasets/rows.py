@@ -79,14 +79,17 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
-def read_rows(path: Path, required: Sequence[str], advice: str = "") -> list[Row]:
-    """Return the rows that are not empty, each with a value in every required column. `advice` is for other names."""
+def read_rows(path: Path, required: Sequence[str], advice: str = "", one_of: Sequence[str] = ()) -> list[Row]:
+    """Return the rows that are not empty, each with a value in every required column. `advice` is for other names.
+
+    Where no column is required, the header is known by naming any in `one_of`.
+    """
     delimiter = None
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            delimiter, records = read_delimited(path, read_text(path), required, advice)
+            delimiter, records = read_delimited(path, read_text(path), required, advice, one_of)
         case ".jsonl" | ".ndjson" | ".json":
-            records = _json(path, required)
+            records = _json(path, required[:1] or one_of)
         case ".parquet":
             records = _parquet(path)
         case _:
@@ -117,10 +120,10 @@ def make_row(where: str, pairs: Iterable[tuple[str, Any]], has_decimal_commas: b
     return row
 
 
-def _json(path: Path, required: Sequence[str]) -> Iterator[Record]:
+def _json(path: Path, known: Sequence[str]) -> Iterator[Record]:
     """Read objects one after another, or in an array, or in the one array that an outer object holds."""
     for line, value in _json_values(path):
-        if isinstance(value, dict) and required[0] not in map(str.lower, value):
+        if isinstance(value, dict) and set(known).isdisjoint(map(str.lower, value)):
             lists = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
             value = lists[0] if len(lists) == 1 else value
         if isinstance(value, list):

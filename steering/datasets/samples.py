@@ -8,8 +8,9 @@ from functools import cached_property
 from steering.datasets import PLACEHOLDER, Item
 from steering.datasets.pictures import Picture
 from steering.errors import InputError
+from steering.framing import CHAT, Framing
 from steering.identity import key
-from steering.metrics import Corpus, Rubric, choice, load_metric
+from steering.metrics import Corpus, Judging, Rubric, choice, load_metric
 from steering.metrics.answers import AnswerSet, answer_set
 from steering.plugins import Plugin
 
@@ -27,14 +28,23 @@ class Sample:
     max_new_tokens: int
     rubric: Rubric
     watched: tuple[str, ...] = ()  # words whose probability of opening the reply is recorded
-    chat: bool = True  # Otherwise the model continues the bare prompt.
+    framing: Framing = CHAT
     donors: tuple[str, ...] = ()  # other questions, whose states a cell may borrow: a donor, and perhaps a contrast
     group: str | None = None  # of samples that are not independent
     is_escaped: bool = False  # whether its text spells one of the model's control tokens, which must stay text
+    tail: str = ""  # an instruction after the question
+    columns: tuple[tuple[str, str], ...] = ()  # its row's others
 
     @property
     def prompt(self) -> str:
-        return spaced(self.lead, self.question)
+        return self.asking(self.question)
+
+    def asking(self, *words: str) -> str:
+        """Return its prompt with these words in place of the question."""
+        text = spaced(self.lead, *words)
+        if self.tail and "\n" in self.question:  # Or it would read as part of the last option.
+            return f"{text}\n{self.tail}"
+        return spaced(text, self.tail)
 
     @property
     def fixed(self) -> bool:
@@ -54,10 +64,15 @@ class Sample:
     def key(self) -> int:
         """The input key: all that can change an answer on the sample's side."""
         images = [picture.key for picture in self.pictures]
-        asked = [self.lead, self.question, self.max_new_tokens, self.fixed, self.watched, self.chat, self.donors]
+        framing = self.framing
+        asked = [self.lead, self.question, self.max_new_tokens, self.fixed, self.watched, framing.chat, self.donors]
         # Warehouses may hold answers for which a control token was obeyed, or a placeholder was read as text.
         if self.is_escaped or (self.pictures and PLACEHOLDER in self.prompt):
             asked.append("marks")
+        if self.tail or framing.system or framing.prefill:
+            asked.append([self.tail, framing.system, framing.prefill])
+        if self.rubric.metric.reads_logprobs:
+            asked.append({answer.name: answer.spellings for answer in self.answer_set.answers})
         return key("input", images, *asked)
 
 
@@ -74,8 +89,10 @@ class Task:
     list_choices: bool = False
     max_new_tokens: int = 20
     strict: bool = False
-    chat: bool = True
+    framing: Framing = CHAT  # A row's own system prompt or prefill goes first.
     plugin: Plugin | None = None  # if the metric is the user's own
+    instruction_after: str = ""
+    judging: Judging | None = None
 
     def pose(self, items: Sequence[Item]) -> list[Sample]:
         survey = load_metric(self.metric, self.plugin).survey
@@ -88,33 +105,44 @@ class Task:
         return [self._sample(item, corpora.get(item.split)) for item in items]
 
     def _sample(self, item: Item, corpus: Corpus | None) -> Sample:
-        if item.pictures and not self.chat:
+        if item.pictures and not self.framing.chat:
             raise InputError(f"{item.where}: an image needs the model's own template, so leave 'chat' on")
         question = _with_images_placed(item)
         if self.list_choices:
             question += choice.listing(item.choices)
+        rubric = self._rubric(item, question, corpus)
+        system = item.system or self.framing.system
+        prefill = item.prefill or self.framing.prefill
         return Sample(
             id=item.id,
             split=item.split,
             pictures=item.pictures,
             lead=self.instruction,
             question=question,
-            max_new_tokens=self.max_new_tokens,
-            rubric=self._rubric(item, question, corpus),
-            chat=self.chat,
+            max_new_tokens=1 if rubric.metric.reads_logprobs else self.max_new_tokens,
+            rubric=rubric,
+            framing=Framing(self.framing.chat, system, prefill),
             donors=item.donors,
             group=item.group,
+            tail=self.instruction_after,
+            columns=item.columns,
         )
 
     def _rubric(self, item: Item, question: str, corpus: Corpus | None) -> Rubric:
         listed = choice.listed_in(question)
         choices = item.choices or listed
-        rubric = Rubric(self.metric, item.answers, choices, self.strict, corpus, self.plugin)
+        rubric = Rubric(self.metric, item.answers, choices, self.strict, corpus, self.plugin, judging=self.judging)
+        if rubric.metric.reads_question:
+            rubric = replace(rubric, question=spaced(self.instruction, question, self.instruction_after))
+        if rubric.metric.reads_columns:
+            rubric = replace(rubric, columns=item.columns)
         if item.has_decimal_commas and rubric.metric.is_numeric:
             rubric = replace(rubric, golds=tuple(map(_with_decimal_point, item.answers)))
         if self.metric == "choice" and not choices and (self.list_choices or item.ignored_choices):
             raise InputError(f"{item.where}: the model would see no options; {_advice(item)}")
-        if self.metric == "choice" and listed:
+        if self.metric == "likelihood" and not choices:
+            raise InputError(f"{item.where}: the metric 'likelihood' needs options; {_advice(item)}")
+        if self.metric in ("choice", "likelihood") and listed:
             rubric = _with_labels(rubric, item)
         _check(rubric, item)
         return rubric
@@ -158,13 +186,15 @@ def _with_labels(rubric: Rubric, item: Item) -> Rubric:
 
 def _check(rubric: Rubric, item: Item) -> None:
     start = f"{item.where}: the metric '{rubric.metric_name}'"
+    if not rubric.metric.fewest_golds:
+        return
     if len(item.answers) > 1 and not rubric.metric.score:
         raise InputError(f"{start} takes one answer, not a list")
     if len(item.answers) < rubric.metric.fewest_golds:
         raise InputError(f"{start} needs a list of at least {rubric.metric.fewest_golds} people's answers")
     if rubric.expected is None:
         advice = ""
-        if rubric.metric_name == "choice":
+        if rubric.metric_name in ("choice", "likelihood"):
             advice = (
                 f" among the choices {list(rubric.choices)}" if rubric.choices else ": give 'choices', or use 'exact'"
             )

@@ -1,15 +1,18 @@
 """Metrics: read a reply as a person would, and compare it with the gold answer."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from string import ascii_uppercase
+from typing import Any, NamedTuple, Protocol
 
 from steering.identity import key
 from steering.metrics.reply import final_answer
 from steering.plugins import Plugin
 from steering.registry import METRICS
+
+GRADES_VERSION = 2  # Raise it when a grade holds more. Stored replies are then scored again, with no model.
 
 Reader = Callable[[str, tuple[str, ...]], Hashable | None]  # text, choices -> what it says, or None if unclear
 
@@ -25,6 +28,24 @@ def whole(text: str, choices: tuple[str, ...]) -> str | None:
     return text.strip() or None
 
 
+class Grade(NamedTuple):
+    outcome: str  # ok or unparsed
+    score: float
+    parsed: str | None = None  # what the reply was taken to say
+    recall: float | None = None  # of the gold answers, where they are things that a reply should name
+
+
+UNPARSED = Grade("unparsed", 0.0)
+
+
+def as_said(said: Any, rubric: "Rubric") -> str:
+    return str(said)
+
+
+def as_option(said: int, rubric: "Rubric") -> str:
+    return rubric.choices[said] if rubric.choices else ascii_uppercase[said]
+
+
 @dataclass(frozen=True)
 class Metric:
     version: int  # Raising it rescores stored replies, with no model.
@@ -33,10 +54,24 @@ class Metric:
     read_strictly: Reader | None = None  # under `parse: strict`, if it differs
     # What a reply says, and its rubric -> the score. Without it there is one gold answer, which a reply must equal.
     score: Callable[[Any, "Rubric"], float | None] | None = None
+    recall: Callable[[Any, "Rubric"], float | None] | None = None
+    spell: Callable[[Any, "Rubric"], str | None] = as_said  # what a reply says, for the column `parsed`
     fewest_golds: int = 1
     best: float = 1.0  # No score is higher.
     survey: Callable[[Sequence[tuple[str, ...]]], Corpus] | None = None
     is_numeric: bool = False  # whether it compares numbers by value
+    has_options: bool = False  # whether what a reply says is one of the choices
+    reads_logprobs: bool = False  # of the options, and not the reply
+    reads_question: bool = False
+    reads_columns: bool = False
+
+
+@dataclass(frozen=True)
+class Judging:
+    """An LLM, and what it is to grade replies by."""
+
+    model: str
+    rubric: str
 
 
 @dataclass(frozen=True)
@@ -50,6 +85,9 @@ class Rubric:
     corpus: Corpus | None = None
     plugin: Plugin | None = None
     unclear_replies: frozenset[str] = frozenset()  # letters that are one option's label and another's text
+    question: str = ""  # This and the next are there only if the metric reads them.
+    columns: tuple[tuple[str, str], ...] = ()
+    judging: Judging | None = None
 
     @cached_property
     def metric(self) -> Metric:
@@ -58,8 +96,9 @@ class Rubric:
     @cached_property
     def key(self) -> int:
         metric = (self.metric_name, self.metric.version, self.strict and not self.plugin)
-        extras = [sorted(self.unclear_replies)] if self.unclear_replies else []
-        return key("rubric", metric, self.golds, self.choices, self.corpus and self.corpus.key, *extras)
+        answers = (self.golds, self.choices, sorted(self.unclear_replies), self.corpus and self.corpus.key)
+        judging = self.judging and astuple(self.judging)
+        return key("rubric", GRADES_VERSION, metric, answers, self.question, self.columns, judging)
 
     @cached_property
     def expected(self) -> Hashable | None:
@@ -75,13 +114,20 @@ class Rubric:
             return None
         return self.metric.read(answer, self.choices)
 
-    def grade(self, reply: str) -> tuple[str, float]:
-        """Return the outcome and the score."""
+    def assess(self, reply: str) -> Grade:
+        metric = self.metric
         said = self.read(reply)
         if said is None:
-            return "unparsed", 0.0
-        score = self.metric.score(said, self) if self.metric.score else float(said == self.expected)
-        return ("unparsed", 0.0) if score is None else ("ok", score)
+            return UNPARSED
+        score = metric.score(said, self) if metric.score else float(said == self.expected)
+        if score is None:
+            return UNPARSED
+        recall = metric.recall(said, self) if metric.recall else None
+        return Grade("ok", score, metric.spell(said, self), recall)
+
+    def grade(self, reply: str) -> tuple[str, float]:
+        """Return just the outcome and the score."""
+        return self.assess(reply)[:2]
 
 
 def load_metric(name: str, plugin: Plugin | None) -> Metric:

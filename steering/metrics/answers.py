@@ -30,9 +30,9 @@ DIGITS = tuple(Answer(str(digit), _cased(str(digit), number.SMALL[digit])) for d
 
 
 def answer_set(rubric: Rubric, question: str) -> AnswerSet:
-    if len(rubric.golds) > 1 or rubric.plugin:
+    if len(rubric.golds) != 1 or rubric.plugin or rubric.judging:
         return AnswerSet()
-    if rubric.metric_name in ("choice", "opening") and len(rubric.choices) > 1:
+    if rubric.metric.has_options and len(rubric.choices) > 1:
         assert isinstance(rubric.expected, int)
         options = _options(rubric.choices, is_lettered=bool(choice.listed_in(question)))
         return AnswerSet(options, rubric.choices[rubric.expected])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from string import ascii_uppercase
 
-from steering.metrics import Metric, exact, strict
+from steering.metrics import Metric, as_option, exact, strict
 from steering.metrics.english import DOUBT, without_look_alikes
 from steering.metrics.number import in_digits
 from steering.metrics.reply import is_broken
@@ -175,4 +175,4 @@ def named_in(text: str, options: list[str]) -> set[int]:
     return named
 
 
-METRIC = Metric(4, read, read_strictly=strict.option)
+METRIC = Metric(4, read, read_strictly=strict.option, spell=as_option, has_options=True)

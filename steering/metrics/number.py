@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from steering.metrics import Metric, strict
+from steering.metrics import Metric, Rubric, strict
 from steering.metrics.english import DOUBT, without_look_alikes
 from steering.metrics.reply import is_broken
 
@@ -66,4 +66,10 @@ def read_gold(text: str, choices: tuple[str, ...]) -> Decimal | None:
     return Decimal(text.replace(",", "")) if is_number else None
 
 
-METRIC = Metric(2, read, read_gold, strict.count, is_numeric=True)
+def spell(said: Decimal | int, rubric: Rubric) -> str:
+    """3.0 is 3."""
+    digits = f"{Decimal(said):f}"
+    return digits.rstrip("0").removesuffix(".") if "." in digits else digits
+
+
+METRIC = Metric(2, read, read_gold, strict.count, spell=spell, is_numeric=True)

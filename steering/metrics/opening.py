@@ -2,7 +2,7 @@
 
 import re
 
-from steering.metrics import Metric
+from steering.metrics import Metric, as_option
 from steering.metrics.choice import named_in, plain
 from steering.metrics.reply import is_broken
 
@@ -16,4 +16,4 @@ def read(text: str, choices: tuple[str, ...]) -> int | None:
     return named.pop() if len(named) == 1 and not is_broken(opening) else None
 
 
-METRIC = Metric(2, read)
+METRIC = Metric(2, read, spell=as_option, has_options=True)

@@ -34,6 +34,7 @@ class Checkpoint:
     config: dict[str, Any] = field(compare=False, repr=False)
     weights: Weights = field(compare=False, repr=False)
     trusted: bool = False  # to run code of its own
+    bos: bool = True  # whether bare text gets a BOS even if the tokenizer would leave it out
 
     @classmethod
     def of(
@@ -42,10 +43,10 @@ class Checkpoint:
         text = config.get("text_config") or config
         stack_type = text.get("model_type", "")
         usual = STACKS.get(stack_type)
-        width = text.get("hidden_size", usual and usual.width)
-        depth = text.get("num_hidden_layers", usual and usual.depth)
+        width = text.get("hidden_size") or text.get("n_embd", usual and usual.width)
+        depth = text.get("num_hidden_layers") or text.get("n_layer", usual and usual.depth)
         if not (width and depth):
-            raise InputError(f"{location} is not a decoder whose config gives hidden_size and num_hidden_layers")
+            raise InputError(f"{location} is not a decoder whose config gives its width and its number of layers")
         model_type = config.get("model_type", "")
         return cls(location, revision, model_type, stack_type, width, depth, config, weights, trusted)
 
@@ -56,7 +57,8 @@ class Checkpoint:
 
     @property
     def identity(self) -> str:
-        return self.revision or self.name
+        weights = self.revision or self.name
+        return weights if self.bos else f"{weights} without BOS"
 
     @property
     def parameters(self) -> int:

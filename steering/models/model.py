@@ -14,12 +14,22 @@ from steering.models.preprocessor import Preprocessor, loading
 
 
 def stack_of(network: Any) -> Any:
-    """Return the language stack. Layer L is the output of `stack.layers[L]`."""
+    """Return the language stack."""
     decoder = network.get_decoder()
-    stack = getattr(decoder, "model", decoder)
-    if not hasattr(stack, "layers"):
-        raise InputError(f"cannot find the decoder blocks of a {type(network).__name__}")
-    return stack
+    return getattr(decoder, "model", decoder)
+
+
+def blocks_name(stack: Any) -> str:
+    for name in ("layers", "h"):
+        if hasattr(stack, name):
+            return name
+    raise InputError(f"a {type(stack).__name__} keeps its decoder blocks in neither 'layers' nor 'h'")
+
+
+def blocks_of(network: Any) -> Any:
+    """Layer L is the output of block L."""
+    stack = stack_of(network)
+    return getattr(stack, blocks_name(stack))
 
 
 def states_in(output: Any) -> torch.Tensor:
@@ -79,6 +89,10 @@ class Model:
     @property
     def stack(self) -> Any:
         return stack_of(self.network)
+
+    @property
+    def blocks(self) -> Any:
+        return blocks_of(self.network)
 
     def to_device(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         device = self.network.device

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from jinja2 import TemplateError
 from PIL.Image import Image
 from safetensors import SafetensorError
 
 from steering.datasets import PLACEHOLDER, pictures
 from steering.errors import InputError, SampleError
+from steering.framing import CHAT, Framing
 from steering.models.answer_tokens import AnswerTokens
 from steering.models.checkpoint import Checkpoint
 from steering.models.control_tokens import Escaper
@@ -34,6 +36,13 @@ def loading(checkpoint: Checkpoint) -> Iterator[None]:
         raise InputError(f"cannot load {checkpoint.name}: {str(error).strip()}") from error
 
 
+def _with_reply(inputs: dict[str, torch.Tensor], ids: Sequence[int], reply_type: int) -> dict[str, torch.Tensor]:
+    """Append a reply, which attends only backwards."""
+    alike = {"attention_mask": 1, "token_type_ids": reply_type, "mm_token_type_ids": 0}
+    more = {"input_ids": ids} | {name: [value] * len(ids) for name, value in alike.items()}
+    return {name: torch.cat([x, x.new_tensor([more[name]])], 1) if name in more else x for name, x in inputs.items()}
+
+
 @dataclass(frozen=True)
 class Prompt:
     inputs: dict[str, torch.Tensor]  # the network's keyword arguments, for a batch of one
@@ -44,11 +53,7 @@ class Prompt:
         return len(self.tokens.is_image)
 
     def followed_by(self, ids: Sequence[int]) -> dict[str, torch.Tensor]:
-        """The inputs with a reply appended, which attends only backwards."""
-        alike = {"attention_mask": 1, "token_type_ids": self.reply_type, "mm_token_type_ids": 0}
-        more = {"input_ids": ids} | {name: [value] * len(ids) for name, value in alike.items()}
-        given = self.inputs.items()
-        return {name: torch.cat([x, x.new_tensor([more[name]])], 1) if name in more else x for name, x in given}
+        return _with_reply(self.inputs, ids, self.reply_type)
 
     def without_pixels(self) -> "Prompt":
         return replace(self, inputs={name: x for name, x in self.inputs.items() if not name.startswith("pixel_")})
@@ -62,6 +67,7 @@ class Preprocessor:
     processor: Any
     config: Any
     end_ids: list[int]  # the tokens that end a reply
+    forces_bos: bool = True
 
     def __post_init__(self) -> None:
         self.escaper = Escaper(self.tokenizer)  # It changes the tokenizer, so it is made before any thread uses that.
@@ -82,7 +88,7 @@ class Preprocessor:
             ends = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
         if ends is None:
             ends = getattr(processor, "tokenizer", processor).eos_token_id
-        return cls(checkpoint.family, processor, config, np.ravel(ends).tolist())
+        return cls(checkpoint.family, processor, config, np.ravel(ends).tolist(), checkpoint.bos)
 
     @property
     def tokenizer(self) -> Any:
@@ -92,42 +98,79 @@ class Preprocessor:
     def special_tokens(self) -> SpecialTokens:
         return SpecialTokens.of(self.processor, self.config)
 
-    def template(self, images: int, text: str, chat: bool = True) -> str:
+    @property
+    def longest(self) -> float:
+        """The most tokens that the model reads."""
+        return getattr(self.config.get_text_config(), "max_position_embeddings", np.inf)
+
+    @cached_property
+    def bos(self) -> str:
+        """What bare text begins with."""
+        tokenizer = self.tokenizer
+        is_wanted = self.forces_bos or tokenizer.encode("a")[0] == tokenizer.bos_token_id
+        return str(tokenizer.bos_token) if tokenizer.bos_token and is_wanted else ""
+
+    @cached_property
+    def has_system_role(self) -> bool:
+        """Some templates refuse one, and others would drop it or the question."""
+        try:
+            text = self.family.template(self.processor, ["QUESTION"], "SYSTEM")
+        except (TemplateError, ValueError):
+            return False
+        return "QUESTION" in text and "SYSTEM" in text
+
+    def is_bare(self, framing: Framing) -> bool:
+        has_template = self.family.sees or self.tokenizer.chat_template
+        return not (framing.chat and has_template)
+
+    def template(self, images: int, text: str, framing: Framing = CHAT) -> str:
         """Return the text that the processor reads. The images go at the text's placeholders, or else before it."""
         has_places = images > 0 and text.count(PLACEHOLDER) == images
         pieces = PLACE.split(text) if has_places else [""] * images + [text]
         pieces = [self.escaper.escape(piece) for piece in pieces]
-        if not chat:
-            return f"{self.tokenizer.bos_token or ''}{''.join(pieces)}"
+        system = self.escaper.escape(framing.system)
+        if system and (self.is_bare(framing) or not self.has_system_role):
+            pieces[0] = f"{system}\n\n{pieces[0]}"
+            system = ""
+        if self.is_bare(framing):
+            return self.bos + "".join(pieces)
         try:
-            return self.family.template(self.processor, pieces)
+            return self.family.template(self.processor, pieces, system)
         except ValueError as error:
             raise InputError(f"cannot put a question in this model's chat template: {error}") from error
+
+    def prefill_ids(self, framing: Framing) -> list[int]:
+        """These are tokenized apart from the prompt, as the model's own words would be."""
+        if not framing.prefill:
+            return []
+        lead = " " if self.is_bare(framing) else self.family.reply_lead
+        return list(self.tokenizer.encode(self.escaper.escape(lead + framing.prefill), add_special_tokens=False))
 
     def lacks_bos(self, templated: str) -> bool:
         """Some templates for images, such as LLaVA's, leave it to the tokenizer."""
         bos = self.tokenizer.bos_token
         return bool(bos and self.family.sees and not self.family.adds_bos and not templated.startswith(bos))
 
-    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, chat: bool = True) -> Prompt:
-        return self.prompter(images, chat)(text, max_new_tokens)
+    def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, framing: Framing = CHAT) -> Prompt:
+        return self.prompter(images, framing)(text, max_new_tokens)
 
-    def prompter(self, images: Sequence[bytes], chat: bool = True) -> Callable[[str, int], Prompt]:
+    def prompter(self, images: Sequence[bytes], framing: Framing) -> Callable[[str, int], Prompt]:
         """Return a maker of prompts about these images, which prepares them only once."""
         if not images:
-            return partial(self._prompt, self.processor, [], chat)
-        return partial(self._prompt, remembering(self.processor), [pictures.decode(image) for image in images], chat)
+            return partial(self._prompt, self.processor, [], framing)
+        return partial(self._prompt, remembering(self.processor), [pictures.decode(image) for image in images], framing)
 
-    def _prompt(self, processor: Any, images: list[Image], chat: bool, text: str, max_new_tokens: int) -> Prompt:
+    def _prompt(self, processor: Any, images: list[Image], framing: Framing, text: str, max_new_tokens: int) -> Prompt:
         seen = {"images": [images]} if images else {}
         try:
-            text = self.template(len(images), text, chat)
+            text = self.template(len(images), text, framing)
             inputs = dict(processor(text=text, **seen, add_special_tokens=self.lacks_bos(text), return_tensors="pt"))
         except ValueError as error:
             raise SampleError(f"the model's processor refused this sample: {error}") from error
         inputs.pop("labels" if self.family.sees else "token_type_ids", None)  # The network has no use for these.
+        inputs = _with_reply(inputs, self.prefill_ids(framing), self.family.reply_type)
         ids = inputs["input_ids"][0].numpy()
-        limit = getattr(self.config.get_text_config(), "max_position_embeddings", np.inf)
+        limit = self.longest
         if len(ids) + max_new_tokens > limit:
             raise SampleError(f"{len(ids)} prompt tokens and {max_new_tokens} new ones exceed the model's {limit}")
         return Prompt(inputs, self.special_tokens.tokens(ids), self.family.reply_type)

@@ -1,4 +1,4 @@
-"""Targets: which positions of a prompt are steered."""
+"""Targets: which positions are steered."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from steering.errors import SampleError
 from steering.registry import TARGETS
 
 Mask = NDArray[np.bool_]
+REPLY_TARGETS = ("reply", "all")  # These take in every generated token too.
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,7 @@ def question(tokens: Tokens) -> Mask:
 
 def last(tokens: Tokens) -> Mask:
     return np.arange(len(tokens.is_image)) == len(tokens.is_image) - 1
+
+
+def every(tokens: Tokens) -> Mask:
+    return np.ones_like(tokens.is_image)

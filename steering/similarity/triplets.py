@@ -8,6 +8,7 @@ import numpy as np
 
 from steering.datasets.samples import Sample
 from steering.errors import InputError
+from steering.framing import Framing
 from steering.identity import key
 from steering.metrics import Rubric
 from steering.similarity.items import Thing, true_spaces
@@ -60,7 +61,9 @@ class Triplets:
         samples = []
         for n in self.splits[split]:
             rubric = Rubric("opening", (self.answer(n, dimension),), tuple(self.names[i] for i in self.rows[n, 1:]))
-            samples.append(Sample(str(n), split, (), "", self.ask(n), max_new_tokens, rubric, chat=False))
+            samples.append(
+                Sample(str(n), split, (), "", self.ask(n), max_new_tokens, rubric, framing=Framing(chat=False))
+            )
         return samples
 
     @lru_cache(maxsize=256)  # noqa: B019 (each layer's cell asks for the same, and a job has few sets of triplets)

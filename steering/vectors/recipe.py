@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from steering.concepts import Sentence
+from steering.concepts.pairs import Pairs
 from steering.errors import InputError
 from steering.hub import HubFiles
 from steering.identity import key
@@ -21,7 +22,7 @@ from steering.registry import METHODS
 from steering.vectors.methods import Activations, Floats
 
 # Raise a built-in method's version whenever a change could alter its vector.
-VERSIONS = {"mean_shift": 1, "probe": 1, "sae": 1, "random": 1, "norms": 1, "projection": 1}
+VERSIONS = {"mean_shift": 1, "probe": 1, "pca": 1, "sae": 1, "random": 1, "norms": 1, "projection": 1}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Backbone:
 
     checkpoint: Checkpoint
     dtype: str
+    processor: dict[str, Any] = field(default_factory=dict, hash=False)  # its settings, if it is to read images
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Recipe:
     method: str
     seed: int
     plugin: Plugin | None = field(default=None, kw_only=True)  # if the method is the user's own
+    pairs: Pairs | None = field(default=None, kw_only=True)  # in place of sentences
 
     reads_backbone = True  # Otherwise `derive` needs no activations, and so no worker.
 
@@ -54,6 +57,8 @@ class Recipe:
             "method": self.method,
             "seed": self.seed,
         }
+        if self.pairs:
+            provenance |= {"pairs": self.pairs.key, "processor": self.backbone.processor}
         if self.plugin:
             provenance["code"] = self.plugin.key
         elif VERSIONS[self.method] > 1:  # Stored keys of version 1 do not name it.

@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers as hf
 
+from steering.framing import Framing
 from steering.models.model import Model
 from tests import tiny
 from tests.workers.grid import DIRECTIONS, requests, texts
@@ -47,9 +48,17 @@ def test_a_rewritten_prompt_is_answered_as_if_it_were_the_request(setup, family,
 @pytest.mark.parametrize("fixed", [False, True])
 def test_the_last_position_replacement_and_borrowed_states_equal_the_reference(setup, family, fixed):
     places = list(product(range(tiny.DEPTH), ("last", "text")))
-    edits = [Steer(DIRECTIONS[n], n, 2.0, target, replaces) for n, target in places for replaces in (False, True)]
-    edits += [Borrow("1 + 2 OR 3 +", c, n, 3.0 if c else 1.0, t, not c) for n, t in places for c in (None, "Why not")]
-    batch = [replace(r, edits=[None, *edits], chat=bool(r.images)) for r in requests(family, fixed=fixed)]
+    edits = [
+        Steer(DIRECTIONS[n], n, 2.0, target, operation) for n, target in places for operation in ("add", "replace")
+    ]
+    edits += [
+        Borrow("1 + 2 OR 3 +", c, n, 3.0 if c else 1.0, t, "add" if c else "replace")
+        for n, t in places
+        for c in (None, "Why not")
+    ]
+    batch = [
+        replace(r, edits=[None, *edits], framing=Framing(chat=bool(r.images))) for r in requests(family, fixed=fixed)
+    ]
     ours, theirs = map(texts, both(setup(family), batch))
     assert ours == theirs
     assert len({reply for sample in ours for reply in sample}) > 10
@@ -57,9 +66,11 @@ def test_the_last_position_replacement_and_borrowed_states_equal_the_reference(s
 
 @pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])
 def test_a_task_vector_at_the_last_block_opens_the_reply_as_its_donor_would(setup, engine):
-    edits = [Borrow("Donor +", None, tiny.DEPTH - 1, 1.0, "last", True), Rewrite("Donor +"), None]
-    edits.append(Borrow("Donor +", "Donor +", 1, 1.0, "last", False))
-    [replies] = engine.load(setup("gemma2")).answer([Request(0, (), "Why +", 1, edits, chat=False, watched=("a", "7"))])
+    edits = [Borrow("Donor +", None, tiny.DEPTH - 1, 1.0, "last", "replace"), Rewrite("Donor +"), None]
+    edits.append(Borrow("Donor +", "Donor +", 1, 1.0, "last", "add"))
+    [replies] = engine.load(setup("gemma2")).answer(
+        [Request(0, (), "Why +", 1, edits, framing=Framing(chat=False), watched=("a", "7"))]
+    )
     borrowed, donor, baseline, no_difference = (reply.probabilities for reply in replies)
     assert borrowed == pytest.approx(donor, rel=1e-4)
     assert no_difference == pytest.approx(baseline, rel=1e-4) != donor

@@ -49,6 +49,32 @@ def test_padded_batches_are_steered_as_the_reference_does_and_only_within_the_bl
     assert replies() == before
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_spans_operations_and_generated_tokens_are_steered_as_the_reference_does(checkpoint, cell, family, use_cache):
+    cell.write_bytes(VectorFile(dict(enumerate(DIRECTIONS)), {"layer": 1, "alpha": 3.0}).encode(".gguf"))
+    folder = checkpoint(family).location
+    model, tokenizer = hf.AutoModelForCausalLM.from_pretrained(folder), hf.AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(QUESTIONS[0], return_tensors="pt")["input_ids"]
+    edits = [
+        Steer(DIRECTIONS[1:3], 1, 3.0, "reply", keep_norm=True),
+        Steer(DIRECTIONS[[1] * 4], 0, 3.0, "all", "clamp"),
+    ]
+    settings = [
+        {"target": "reply", "span": 2, "keep_norm": True},
+        {"target": "all", "span": "all", "operation": "clamp"},
+    ]
+    replies = []
+    for given in settings:
+        with steer(model, cell, **given):
+            tokens = model.generate(ids, **GREEDY, use_cache=use_cache)
+        replies.append(tokenizer.decode(tokens[0, ids.shape[1] :], skip_special_tokens=True))
+    engine = ReferenceEngine.load(Setup(checkpoint(family), "", "float32", "cpu"))
+    [[baseline, *theirs]] = texts(engine.answer([Request(0, (), QUESTIONS[0], 6, [None, *edits])]))
+    assert replies == theirs
+    assert baseline not in replies
+
+
 def test_a_bare_forward_pass_and_beams_are_steered_too(plain, cell):
     model, tokenizer = plain
     ids = tokenizer(QUESTIONS[1], return_tensors="pt")["input_ids"]

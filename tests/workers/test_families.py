@@ -36,8 +36,8 @@ def test_a_grid_equals_the_reference(load, family):
 
 @pytest.mark.parametrize("family", ["idefics3", "paligemma", *tiny.MORE_SEEING])
 def test_every_kind_of_edit_on_no_one_or_two_images_equals_the_reference(load, family):
-    edits = [None, Rewrite("Why not?"), Borrow("Who?", None, 1, 1.0, "last", True)]
-    edits += [Steer(DIRECTIONS[n], n, 2.0, "both", replaces) for n in (0, 2) for replaces in (False, True)]
+    edits = [None, Rewrite("Why not?"), Borrow("Who?", None, 1, 1.0, "last", "replace")]
+    edits += [Steer(DIRECTIONS[n], n, 2.0, "both", operation) for n in (0, 2) for operation in ("add", "replace")]
     pictures = tiny.noise(0), tiny.noise(1, (30, 90))
     batch = [
         Request(10 + count, pictures[:count], "Which?", 5, edits + [Knockout(0)] * bool(count), watched=("a", "7"))

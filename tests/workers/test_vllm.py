@@ -14,11 +14,12 @@ import pytest
 import torch
 
 from steering.errors import InputError
+from steering.framing import Framing
 from steering.metrics.answers import DIGITS
 from steering.models.checkpoint import pin
 from tests import smol, tiny
 from tests.project import Project
-from tests.workers.grid import requests, texts
+from tests.workers.grid import random_steers, requests, texts
 from workers.edits import Steer
 from workers.engine import NOT_FINITE, Request, Setup
 from workers.reference import ReferenceEngine
@@ -35,6 +36,13 @@ def setup(checkpoint, processor=None, **options):
     return Setup(checkpoint, "vllm", "float32", DEVICE, processor or {}, options)
 
 
+def more_requests(family):
+    """With spans, steered replies, a system prompt, a prefill and likelihoods."""
+    steers = random_steers(family, 16, 0, operations=["add"], keeps_norm=[False])
+    request = replace(requests(family)[2], edits=steers, framing=Framing(system="Be brief.", prefill="It"))
+    return [request, replace(request, edits=steers[:4], max_new_tokens=1, answers=DIGITS, answers_at_once=True)]
+
+
 def assert_equal_replies(setup, batch):
     with closing(VllmEngine.load(setup)) as engine:
         ours = engine.answer(batch)
@@ -46,13 +54,12 @@ def assert_equal_replies(setup, batch):
 
 @pytest.mark.parametrize("family", ["idefics3", "llama", "gemma2", "qwen3"])
 def test_replies_equal_the_reference(checkpoint, family):
-    assert_equal_replies(
-        setup(checkpoint(family, tied=family == "gemma2"), **CRAMPED), requests(family, answers=DIGITS)
-    )
+    batch = requests(family, answers=DIGITS)
+    assert_equal_replies(setup(checkpoint(family, tied=family == "gemma2"), **CRAMPED), batch + more_requests(family))
 
 
 def test_compiled_graphs_steer_too(checkpoint):
-    assert_equal_replies(setup(checkpoint("llama"), enforce_eager=False), requests("llama"))
+    assert_equal_replies(setup(checkpoint("llama"), enforce_eager=False), requests("llama") + more_requests("llama"))
 
 
 def test_a_model_split_over_two_devices(checkpoint):
@@ -68,7 +75,7 @@ def test_the_second_model_runner_which_gpus_use(checkpoint, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("triton_on_cpu")), prepend=os.pathsep)
     options = CRAMPED | {"kernel_config": {"enable_jit_warmup": False}}
     batch = [
-        replace(request, edits=request.edits[2:5], max_new_tokens=3)
+        replace(request, edits=[*request.edits[2:4], replace(request.edits[4], target="reply")], max_new_tokens=3)
         for request in requests("llama", answers=DIGITS)[:2]
     ]
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # vLLM looks for Triton once, when it is imported.

@@ -15,7 +15,7 @@ from warehouse import query
 from warehouse.database import TABLES
 from warehouse.display import Grid, escape
 from warehouse.folder import commit
-from warehouse.report import details, findings, latex, layouts, similarity
+from warehouse.report import breakdown, details, findings, latex, layouts, similarity
 from warehouse.report.rows import fetch
 
 MOST_DETAILS_PRINTED = 40  # results
@@ -34,6 +34,7 @@ class Report:
         compared = fetch(connection, "FROM comparison WHERE job = ? ORDER BY position", job) if public else []
         self.sections = {
             "Results": [*layouts.tables(self.entries, averages), *similarity.accuracies(connection, job, self.entries)],
+            "Breakdowns": list(breakdown.tables(connection, job, self.entries)),
             "Warnings": list(findings.warnings(connection, job)),
             "Beside the paper": list(layouts.comparisons(compared, self.entries)),
             "Cells and checks": list(details.tables(self.entries)),
@@ -43,7 +44,10 @@ class Report:
     def summary(self) -> Iterator[Grid | str]:
         """For a terminal."""
         for name, grids in self.sections.items():
-            if name in ("Results", "Warnings", "Other studies") or len(self.entries) <= MOST_DETAILS_PRINTED:
+            if (
+                name in ("Results", "Breakdowns", "Warnings", "Other studies")
+                or len(self.entries) <= MOST_DETAILS_PRINTED
+            ):
                 yield from grids
             elif grids:
                 yield f"{name}: {len(grids)} more tables are in the report."

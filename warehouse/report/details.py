@@ -51,6 +51,7 @@ DOUBTS: Columns = {
     "tried": lambda e: figure(e.cells_tried),
     "unparsed": lambda e: "-" if e.gain is None else f"{e.unparsed_rate:.0f} ({e.baseline_unparsed_rate:.0f})",
     "format": _signed("format_gain"),
+    "recall": lambda e: "" if e.recall is None else f"{e.recall:.0f} ({figure(e.baseline_recall, '.0f')})",
 }
 
 

@@ -44,7 +44,7 @@ def with_gain(score: float | None, gain: float | None, stars: str = "") -> str:
 
 
 def stars_caption(entries: Sequence[Row]) -> str:
-    searches = " or ".join(sorted({entry.search for entry in entries if entry.search}))
+    searches = " or ".join(sorted({entry.search for entry in entries} - {None, "none"}))
     chosen = f" Chosen by {searches} search." if searches else ""
     used = {entry.test for entry in entries if entry.p_value is not None}
     if not used:

@@ -13,5 +13,8 @@ CREATE TABLE stored.samples (
     choices VARCHAR[] NOT NULL,
     metric VARCHAR NOT NULL,
     watched VARCHAR[] NOT NULL,
-    group_name VARCHAR  -- the dataset's `group` column, if it has one
+    group_name VARCHAR,  -- the dataset's `group` column, if it has one
+    system VARCHAR,
+    image_files VARCHAR[],  -- their names, without folders
+    extra MAP(VARCHAR, VARCHAR)  -- the row's other columns
 );

@@ -5,5 +5,7 @@ CREATE TABLE stored.scores (
     rubric BIGINT NOT NULL,
     outcome VARCHAR NOT NULL,
     score DOUBLE NOT NULL,
-    runtime VARCHAR DEFAULT ''  -- of its reply
+    runtime VARCHAR DEFAULT '',  -- of its reply
+    parsed VARCHAR,  -- what the reply was taken to say
+    recall DOUBLE  -- under `chair`
 );

@@ -13,5 +13,6 @@ CREATE TABLE stored.slots (
     metric VARCHAR NOT NULL,
     checkpoint VARCHAR NOT NULL,  -- the model's hub id or folder name
     source VARCHAR NOT NULL,  -- the dataset's
-    tuning_source VARCHAR NOT NULL
+    tuning_source VARCHAR NOT NULL,
+    by_column VARCHAR  -- by which the result is broken down
 );

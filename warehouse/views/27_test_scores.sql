@@ -10,7 +10,7 @@ scores AS (
 
 SELECT
     manifest, study, model, dataset, split, cell, method, engine, dtype, selected_on,
-    sample, input, runtime, outcome, score
+    sample, input, runtime, outcome, score, parsed, recall
 FROM tested
 JOIN stored.samples USING (manifest, model, dataset, split)
 LEFT JOIN stored.test_runtimes USING (manifest, study, model, dataset, split, input, rubric)

@@ -8,5 +8,5 @@ SELECT
         WHEN len(images) > 0 THEN 'images ' || array_to_string(list_sort(list_distinct(images)), ' ')
         ELSE 'text ' || regexp_replace(lower(question), '\s', '', 'g')
     END AS unit,
-    metric IN ('choice', 'number', 'exact', 'opening', 'relaxed') AS is_binary  -- whether a score is right or wrong
+    metric IN ('choice', 'number', 'exact', 'opening', 'relaxed', 'chair') AS is_binary  -- whether a score is right or wrong
 FROM stored.samples;

@@ -16,7 +16,11 @@ WITH units AS (
         count(*) FILTER (score < baseline) AS breaks,
         count(*) FILTER (outcome = 'unparsed') AS unparsed,
         count(*) FILTER (baseline_outcome = 'unparsed') AS baseline_unparsed,
-        sum(if(baseline_outcome = 'unparsed', score, 0)) AS format_points
+        sum(if(baseline_outcome = 'unparsed', score, 0)) AS format_points,
+        count(recall) AS recalled,
+        sum(recall) AS recall_points,
+        count(baseline_recall) AS baseline_recalled,
+        sum(baseline_recall) AS baseline_recall_points
     FROM stored.pairs
     GROUP BY manifest, study, model, dataset, cell, unit
 ),
@@ -36,6 +40,8 @@ sums AS (
         CASE WHEN n = size THEN 100 * (sum(unparsed) / n) END AS unparsed_rate,
         CASE WHEN n = size THEN 100 * (sum(baseline_unparsed) / n) END AS baseline_unparsed_rate,
         CASE WHEN n = size THEN 100 * (sum(format_points) / n) END AS format_gain,
+        CASE WHEN n = size THEN 100 * sum(recall_points) / sum(recalled) END AS recall,
+        CASE WHEN n = size THEN 100 * sum(baseline_recall_points) / sum(baseline_recalled) END AS baseline_recall,
         CASE WHEN n = size THEN list(difference ORDER BY first_sample) END AS differences,  -- of each group
         list(members ORDER BY first_sample) AS sizes,
         count(*) FILTER (difference > 0) AS groups_up,

@@ -26,5 +26,5 @@ SELECT
     CASE WHEN n = size THEN
         least(1, max(weight * p_exact) OVER (PARTITION BY job, family, is_control ORDER BY weight DESC))
     END AS p_holm,
-    fixed, broken, size, unparsed_rate, baseline_unparsed_rate, format_gain, groups
+    fixed, broken, size, unparsed_rate, baseline_unparsed_rate, format_gain, groups, recall, baseline_recall
 FROM ranked;

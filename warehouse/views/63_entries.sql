@@ -25,7 +25,7 @@ filled AS MATERIALIZED (
         r.cell_id, b.engine, b.dtype, p.tuned_on, p.metric, r.search, b.size, b.score AS baseline,
         r.score, r.gain, ci_low, ci_high, p_value, r.test, p_exact, p_holm, fixed, broken,
         unparsed_rate, baseline_unparsed_rate, format_gain, checkpoint, source, tuning_source,
-        groups
+        groups, recall, baseline_recall
     FROM stored.slots AS p
     JOIN studies AS s USING (manifest, study)
     JOIN scored AS b
@@ -34,7 +34,9 @@ filled AS MATERIALIZED (
     LEFT JOIN results AS r
         ON (r.job, r.study, r.model, r.dataset) = (s.job, s.study, p.model, p.dataset)
         AND (r.concept, r.method) = (p.concept, p.method)
-        AND (p.target IS NULL OR p.target = r.target) AND (p.params IS NULL OR p.params = r.params::VARCHAR)
+        AND (p.target IS NULL OR p.target = r.target)
+        -- The span is chosen, as the layer is.
+        AND (p.params IS NULL OR json_merge_patch(p.params, '{"span": null}') = json_merge_patch(r.params, '{"span": null}'))
 ),
 
 -- Random vectors as long as the real one, under the same search: in a transfer, that includes the target.
@@ -43,7 +45,9 @@ controls AS (
     FROM filled AS e
     JOIN filled AS c USING (job, kind, model, dataset, concept, tuned_on, engine, dtype)
     WHERE c.method = 'random' AND (kind = 'transfer' OR c.target = e.target)
-        AND (c.params ->> 'length') = if(e.method IN ('probe', 'sae'), 'unit', e.method)
+        AND (c.params ->> 'length') = if(e.method IN ('probe', 'pca', 'sae'), 'unit', e.method)
+        AND (c.params ->> 'operation') IS NOT DISTINCT FROM (e.params ->> 'operation')
+        AND (c.params ->> 'keep_norm') IS NOT DISTINCT FROM (e.params ->> 'keep_norm')
     GROUP BY ALL
 ),
 
@@ -53,13 +57,14 @@ reasons AS (
     FROM filled AS e
     JOIN omissions AS o USING (job, model, concept, method)
     WHERE gain IS NULL AND o.dataset IN (e.dataset, e.tuned_on) AND (o.study = e.study OR kind = 'transfer')
-        AND (o.params IS NULL OR o.params::VARCHAR = e.params::VARCHAR)
+        AND (o.params IS NULL OR json_merge_patch(o.params, '{"span": null}') = json_merge_patch(e.params, '{"span": null}'))
     GROUP BY ALL
 )
 
 SELECT
-    filled.* EXCLUDE (groups),
-    tuning_score, tuning_gain, tuning_gain - gain AS "drop", control_gain, cells_tried, groups, reason
+    filled.* EXCLUDE (groups, recall, baseline_recall),
+    tuning_score, tuning_gain, tuning_gain - gain AS "drop", control_gain, cells_tried, groups, reason,
+    recall, baseline_recall
 FROM filled
 LEFT JOIN tuning USING (job, model, tuned_on, cell_id)
 LEFT JOIN controls USING (job, position)

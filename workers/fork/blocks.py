@@ -1,6 +1,6 @@
 """The language stack's own modules, opened at attention so that branches can share keys and values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,27 +13,29 @@ from steering.models.model import Model, capped
 from workers.edits import Adapter, ModelEdit
 from workers.fork.attention import Weigh, adjusted, weigh
 from workers.fork.layout import block_kinds
+from workers.fork.parts import Parts, parts_of
 from workers.hooks import adapted
 
 
 class Block(nn.Module):
-    def __init__(self, block: Any, layer: int, kind: str, norms: tuple[str | None, str, str | None]) -> None:
+    def __init__(self, parts: Parts, layer: int, kind: str) -> None:
         super().__init__()
-        attention = block.self_attn
         self.layer = layer
         self.kind = kind
-        self.head_dim: int = attention.head_dim
-        self.scale: float = attention.scaling
-        self.softcap: float | None = getattr(attention, "attn_logit_softcapping", None)
-        self.query = attention.q_proj
-        self.key_value = _joined([attention.k_proj, attention.v_proj])
-        self.query_norm, self.key_norm = (getattr(attention, name, nn.Identity()) for name in ("q_norm", "k_norm"))
-        self.before_attention = block.input_layernorm
-        self.out = attention.o_proj
-        self.mlp = block.mlp
-        self.after_attention, self.before_mlp, self.after_mlp = (
-            getattr(block, n) if n else nn.Identity() for n in norms
-        )
+        self.head_dim = parts.head_dim
+        self.scale = parts.scale
+        self.softcap = parts.softcap
+        self.is_parallel = parts.is_parallel
+        self.before_attention = parts.before_attention
+        self.query = parts.query
+        self.key_value = parts.key_value
+        self.query_norm = parts.query_norm or nn.Identity()
+        self.key_norm = parts.key_norm or nn.Identity()
+        self.out = parts.out
+        self.after_attention = parts.after_attention or nn.Identity()
+        self.before_mlp = parts.before_mlp
+        self.mlp = parts.mlp
+        self.after_mlp = parts.after_mlp or nn.Identity()
 
     def open(self, hidden: Tensor, cos: Tensor, sin: Tensor, skip: int = 0) -> tuple[Tensor, Tensor, Tensor]:
         """[rows, positions, width] -> queries, keys and values, each [rows, heads, positions, head_dim].
@@ -50,24 +52,22 @@ class Block(nn.Module):
         return projected.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
 
     def close(self, hidden: Tensor, attended: Tensor) -> Tensor:
-        hidden = hidden + self.after_attention(self.out(attended.transpose(1, 2).flatten(2)))
-        return hidden + self.after_mlp(self.mlp(self.before_mlp(hidden)))
+        summed = hidden + self.after_attention(self.out(attended.transpose(1, 2).flatten(2)))
+        normed = self.before_mlp(hidden if self.is_parallel else summed)
+        output: Tensor = summed + self.after_mlp(self.mlp(normed))
+        return output
 
 
 def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    size = cos.shape[-1]
+    if not size:  # GPT-2 has no rotation.
+        return heads.contiguous()
+    if size < heads.shape[-1]:  # GPT-NeoX rotates only the start of each head.
+        return torch.cat([_rotated(heads[..., :size], cos, sin), heads[..., size:]], dim=-1).contiguous()
     if torch.compiler.is_compiling():  # A roll is the quicker as it stands, but compiles to a loop over single numbers.
         halves, cos, sin = (x.unflatten(-1, (2, -1)) for x in (heads, cos, sin))
         return (halves.flip(-2) * sin + halves * cos).contiguous().flatten(-2)
     return (heads.roll(heads.shape[-1] // 2, -1) * sin).addcmul_(heads, cos).contiguous()
-
-
-def _joined(parts: list[nn.Linear]) -> nn.Linear:
-    """One wide projection in place of several narrow ones."""
-    joined = nn.Linear(parts[0].in_features, sum(part.out_features for part in parts), bias=False, device="meta")
-    joined.weight = nn.Parameter(torch.cat([part.weight for part in parts]), requires_grad=False)
-    if parts[0].bias is not None:
-        joined.bias = nn.Parameter(torch.cat([part.bias for part in parts]), requires_grad=False)
-    return joined
 
 
 @dataclass(frozen=True)
@@ -108,19 +108,29 @@ class Decoder:
 
     def __init__(self, model: Model) -> None:
         stack = model.stack
-        for layer, kind in enumerate(block_kinds(stack)):
-            stack.layers[layer] = Block(stack.layers[layer], layer, kind, STACKS[stack.config.model_type].norms)
-        self.blocks: list[Block] = list(stack.layers)
+        layout = STACKS[stack.config.model_type]
+        for layer, kind in enumerate(block_kinds(model)):
+            model.blocks[layer] = Block(parts_of(model.blocks[layer], layout), layer, kind)
+        self.blocks: list[Block] = list(model.blocks)
         self.network = model.network
-        self.embed = stack.get_input_embeddings()
-        self.norm = stack.norm
+        self.device = model.network.device
+        self.token_embeddings = stack.get_input_embeddings()
+        self.position_embeddings = getattr(stack, "wpe", None)
+        self.norm = getattr(stack, layout.final_norm)
         self.cap = model.cap
+
+    def embed(self, tokens: Sequence[int], positions: Sequence[int]) -> Tensor:
+        """Return the first block's input for generated tokens: [tokens, width]."""
+        hidden: Tensor = self.token_embeddings(torch.tensor(tokens, device=self.device))
+        if self.position_embeddings is not None:
+            hidden = hidden + self.position_embeddings(torch.tensor(positions, device=self.device))
+        return hidden
 
     def projection(self, layer: int, name: str) -> nn.Module:
         return {"q_proj": self.blocks[layer].query, "v_proj": self.blocks[layer].key_value}[name]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return capped(self.network.lm_head(self.norm(hidden)), self.cap)
+        return capped(self.network.get_output_embeddings()(self.norm(hidden)), self.cap)
 
     def adapted(self, edit: ModelEdit | None) -> AbstractContextManager[None]:
         return adapted(edit, self.projection, self.network) if isinstance(edit, Adapter) else nullcontext()

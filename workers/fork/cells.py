@@ -106,7 +106,7 @@ class Brancher:
             for place, token in enumerate(predicted if predicted == question.draft else predicted[:1]):
                 generation.append(token, logits[row, place])
             if not generation.has_ended:
-                self.queue.add(Branch.cut(trunk, caches, row, start, generation, isinstance(edits[row], Knockout)))
+                self.queue.add(Branch.cut(trunk, caches, row, start, generation, edits[row]))
 
 
 def _layout_for(trunk: Trunk, edit: ModelEdit) -> Layout:

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from workers.edits import Knockout, ModelEdit, Steer
 from workers.fork.attention import KEY_MULTIPLE, as_bias, weigh
 from workers.fork.blocks import Block, Decoder, Kernels
 from workers.fork.prefill import KeysValues, Trunk
 from workers.generation import Generation, greedy
+from workers.intervention import Intervention, steers_at
 
 GROWTH = 8  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
 NARROW = 128  # Branches with up to this many positions of their own are decoded together.
@@ -28,19 +30,28 @@ class Branch:
     trunk: Trunk
     own: Tensor  # keys and values where they differ from the trunk's: [last blocks, 2, heads, last positions, head_dim]
     generation: Generation  # It holds the first token.
-    blind: bool  # to the image, in the blocks of `own`
+    edit: ModelEdit
 
     @classmethod
     def cut(
-        cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, generation: Generation, blind: bool
+        cls, trunk: Trunk, caches: Sequence[KeysValues], row: int, start: int, generation: Generation, edit: ModelEdit
     ) -> "Branch":
         """Take one row out of a batch that read the prompt from position `start`."""
         parts = [part[row, :, : len(trunk.layout) - start] for cache in caches for part in cache if row < len(part)]
-        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), generation, blind)
+        return cls(trunk, torch.stack(parts).unflatten(0, (-1, 2)), generation, edit)
 
     @property
     def width(self) -> int:
         return self.own.shape[3]
+
+    @property
+    def blind(self) -> bool:
+        """To the image, in the blocks of `own`."""
+        return isinstance(self.edit, Knockout)
+
+    @property
+    def reply_steer(self) -> Steer | None:
+        return self.edit if isinstance(self.edit, Steer) and self.edit.steers_reply else None
 
 
 class DecodeQueue:
@@ -128,6 +139,7 @@ class _Batch:
         self.length = max(len(trunk.layout) for trunk in self.trunks)
         self.width = max(branch.width for branch in branches)
         self._assign_slots()
+        self._prepare_steering()
         self.shared = [self._shared(index) for index in range(len(decoder.blocks))]
         self.own = [self._own(index) for index in range(len(decoder.blocks))]
         _, _, heads, _, head_dim = self.shared[0].shape
@@ -148,6 +160,16 @@ class _Batch:
         self.from_slots = ((self.sample[:, None] * len(heads) + heads) * self.slots + slot[:, None]).flatten()
         self.to_slots = slot.new_zeros(len(self.trunks) * len(heads) * self.slots)
         self.to_slots[self.from_slots] = torch.arange(len(self.from_slots), device=slot.device)
+
+    def _prepare_steering(self) -> None:
+        """For each block, the rows whose generated tokens are steered after it, and how."""
+        self.steering: dict[int, tuple[Tensor, Intervention]] = {}
+        edits = [branch.reply_steer for branch in self.branches]
+        like = self.branches[0].own
+        for layer in {layer for edit in edits if edit for layer in edit.layers}:
+            steers = steers_at(edits, layer)
+            rows = torch.tensor(list(steers), device=like.device)
+            self.steering[layer] = rows, Intervention(list(steers.values()), layer, like)
 
     def _shared(self, index: int) -> Tensor:
         prompts = [torch.stack(trunk.caches[index])[..., : len(trunk.layout), :] for trunk in self.trunks]
@@ -172,6 +194,7 @@ class _Batch:
             self.own[index] = own.index_select(1, kept[: sum(row < own.shape[1] for row in rows)])
             self.generated[index] = generated.index_select(1, kept)
         self._assign_slots()
+        self._prepare_steering()
 
     def step(self) -> Tensor:
         """Feed every branch its latest token, and return the logits of the next."""
@@ -179,8 +202,9 @@ class _Batch:
             room = self.generated[0].new_zeros(*self.generated[0].shape[:3], GROWTH, self.generated[0].shape[4])
             for index, store in enumerate(self.generated):
                 self.generated[index] = torch.cat([store, room], dim=3)
-        latest = [[max(branch.generation.tokens[-1], 0)] for branch in self.branches]
-        hidden = self.decoder.embed(torch.tensor(latest, device=self.sample.device))
+        latest = [max(branch.generation.tokens[-1], 0) for branch in self.branches]
+        positions = [len(branch.trunk.layout) + len(branch.generation.tokens) - 1 for branch in self.branches]
+        hidden = self.decoder.embed(latest, positions)[:, None]
         frames = {kind: self._frame(kind) for kind in self.trunks[0].layout.frames}
         unseen = self._unseen()
         twins = _Twins(self.branches, self.sample.device)
@@ -196,6 +220,9 @@ class _Batch:
             self.generated[index][:, :, :, self.steps : self.steps + 1] = torch.stack([keys, values])
             attended = self._attend(index, block, queries, bias)
             hidden = self.kernels.close(block, hidden, attended[distinct])[copies]
+            if index in self.steering:
+                rows, intervention = self.steering[index]
+                hidden[rows] = intervention(hidden[rows])
         self.steps += 1
         return self.decoder.logits(hidden[:, 0])
 

@@ -118,12 +118,12 @@ class ForkEngine(Engine):
                         yield Pending(request.key, visit, question)
 
     def _prompt(self, request: Request) -> Prompt:
-        return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.chat)
+        return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
 
     def _ask(self, request: Request, visit: Visit, outcomes: Outcomes) -> Iterator[Question]:
         """Yield a question for each rewritten prompt, and then the request's own."""
         trunk = self.samples.trunk(request.key, visit)
-        prompter = cache(lambda: self.model.preprocessor.prompter(request.images, request.chat))
+        prompter = cache(lambda: self.model.preprocessor.prompter(request.images, request.framing))
 
         def grafted(text: str) -> Trunk:
             prompt = prompter()(text, request.max_new_tokens)

@@ -17,6 +17,7 @@ from workers.fork.blocks import Block, Decoder
 from workers.fork.layout import Layout
 from workers.fork.prefill import KeysValues
 from workers.generation import Generation, greedy
+from workers.intervention import Intervention
 
 SLOTS = {"cpu": 8, "cuda": 32}  # More would make full batches quicker, and a lone baseline slower.
 
@@ -87,8 +88,7 @@ def _step(decoder: Decoder, slots: list["_Slot"], size: int) -> Tensor:
         attended = [slot.attend(block, queries[row], new[row]) for row, slot in enumerate(slots)]
         hidden = block.close(hidden, _filled(attended, size))
         for row, slot in enumerate(slots):
-            if slot.edit and slot.edit.layer == block.layer:
-                slot.apply_edit(hidden[row])
+            slot.apply_edit(block.layer, hidden[row : row + 1])
     return decoder.logits(hidden[:, 0])
 
 
@@ -104,6 +104,10 @@ class _Slot:
         self.edit = row.edit
         self.generation = row.generation
         self.blinded = row.layout.blinded() if isinstance(row.edit, Knockout) else None
+        self.interventions: dict[int, Intervention] = {}
+        if isinstance(row.edit, Steer):
+            for layer in row.edit.layers:
+                self.interventions[layer] = Intervention([row.edit], layer, row.layout.embeddings)
         self.multiple = KEY_MULTIPLE[row.layout.embeddings.device.type]
         prompt = len(row.layout)
         room = row.layout.max_new_tokens + self.multiple
@@ -117,8 +121,7 @@ class _Slot:
         self._mask_as(self.layout)
         if not tokens:
             return self.layout.embeddings[-1:]
-        embedding: Tensor = decoder.embed(torch.tensor(tokens[-1:], device=self.layout.embeddings.device))
-        return embedding
+        return decoder.embed(tokens[-1:], [self.position])
 
     def _mask_as(self, layout: Layout) -> None:
         seen = self.position + 1
@@ -137,12 +140,17 @@ class _Slot:
         weights = weigh(grouped @ keys.mT, bias, block.scale, block.softcap)
         return (weights @ values).view_as(queries)
 
-    def apply_edit(self, state: Tensor) -> None:
-        """`state` is the output of the edit's layer."""
-        if self.blinded:
+    def apply_edit(self, layer: int, output: Tensor) -> None:
+        """`output` is that block's, for this slot: [1, 1, width]."""
+        if self.blinded and self.edit and layer == self.edit.layer:
             self._mask_as(self.blinded)
-        elif isinstance(self.edit, Steer) and not self.generation.tokens:
-            steers_last_position = self.layout.tokens.select(self.edit.target)[-1]
-            if steers_last_position:
-                delta = torch.from_numpy(self.edit.delta).to(state)
-                state[:] = delta if self.edit.replaces else state + delta
+        elif layer in self.interventions and self.is_steered:
+            output[:] = self.interventions[layer](output)
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether the position that it has reached is among its edit's targets."""
+        assert isinstance(self.edit, Steer)
+        if self.generation.tokens:
+            return self.edit.steers_reply
+        return bool(self.layout.tokens.select(self.edit.target)[-1])

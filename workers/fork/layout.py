@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from steering.models.model import Model
+from steering.models.model import Model, blocks_name
 from steering.models.preprocessor import Prompt
 from steering.models.targets import Tokens
 from workers.edits import Adapter, Knockout, ModelEdit
@@ -19,7 +19,7 @@ from workers.hooks import replaced
 class Frame:
     """Rotary angles and attention mask for one kind of block, over the prompt and the longest reply."""
 
-    cos: Tensor  # [positions, head_dim]
+    cos: Tensor  # [positions, the part of a head that is rotated]
     sin: Tensor  # with its first half negated, so that a rotation needs only a roll
     visible: Tensor  # [queries, keys]
 
@@ -69,22 +69,23 @@ class Layout:
         return replace(self, frames={kind: replace(f, visible=f.visible & ~hidden) for kind, f in self.frames.items()})
 
 
-def block_kinds(stack: Any) -> list[str]:
-    return getattr(stack.config, "layer_types", None) or ["full_attention"] * len(stack.layers)
+def block_kinds(model: Model) -> list[str]:
+    return getattr(model.stack.config, "layer_types", None) or ["full_attention"] * len(model.blocks)
 
 
 class _Recorder(nn.Module):
     """Stands in for a block, and keeps its arguments. It returns zeros, so the next gets only what the model adds."""
 
-    def forward(self, hidden: Tensor, **arguments: Any) -> Tensor:
+    def forward(self, hidden: Tensor, *_: Any, **arguments: Any) -> Tensor:
         self.hidden = hidden
         self.arguments = arguments
         return torch.zeros_like(hidden)
 
     def frame(self) -> Frame:
-        cos, sin = self.arguments["position_embeddings"]
+        no_angles = self.hidden[..., :0]
+        cos, sin = self.arguments.get("position_embeddings", (no_angles, no_angles))
         sin = torch.cat([-sin[..., : sin.shape[-1] // 2], sin[..., sin.shape[-1] // 2 :]], dim=-1)
-        mask = self.arguments["attention_mask"]
+        mask = self.arguments.get("attention_mask")
         size = self.hidden.shape[1]
         if mask is None:  # transformers leaves out a mask that is plainly causal.
             return Frame(cos[0], sin[0], torch.ones(size, size, dtype=torch.bool, device=cos.device).tril())
@@ -95,10 +96,10 @@ def record(model: Model, prompt: Prompt, max_new_tokens: int) -> Layout:
     """Run all of the model but its blocks, on the prompt and a placeholder reply."""
     inputs = model.to_device(prompt.followed_by(model.preprocessor.end_ids[:1] * max_new_tokens))
     stack = model.stack
-    recorders = [_Recorder() for _ in stack.layers]
-    with replaced(stack, "layers", nn.ModuleList(recorders)):
+    recorders = [_Recorder() for _ in model.blocks]
+    with replaced(stack, blocks_name(stack), nn.ModuleList(recorders)):
         model.network.base_model(**inputs, use_cache=False)
-    by_kind = dict(zip(block_kinds(stack), recorders, strict=True))
+    by_kind = dict(zip(block_kinds(model), recorders, strict=True))
     frames = {kind: recorder.frame() for kind, recorder in by_kind.items()}
     injections = {layer: each.hidden[0] for layer, each in enumerate(recorders) if layer and each.hidden.any()}
     layout = Layout(recorders[0].hidden[0, : len(prompt)], frames, injections, prompt.tokens, max_new_tokens)

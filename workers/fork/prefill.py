@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from steering.vectors.methods import Floats
-from workers.edits import ModelEdit, Steer
+from workers.edits import ModelEdit
 from workers.fork.attention import Mask, attend
 from workers.fork.blocks import Block, Decoder, Kernels
 from workers.fork.layout import Layout
+from workers.intervention import Intervention, steers_at
 
 KeysValues = tuple[Tensor, Tensor]  # each [rows, heads, positions, head_dim]
 EAGER = Kernels()
@@ -88,7 +89,7 @@ class Trunk:
         return torch.stack([state[0, -1] for state in self.inputs[1:]]).float().cpu().numpy()
 
     def with_draft(self, decoder: Decoder, draft: Sequence[int]) -> "Trunk":
-        hidden = decoder.embed(torch.tensor([draft], device=self.inputs[0].device))
+        hidden = decoder.embed(draft, range(len(self), len(self) + len(draft)))[None]
         return self._continued(decoder, self.layout, len(self), hidden)
 
     def grafted(self, decoder: Decoder, layout: Layout) -> "Trunk":
@@ -153,10 +154,11 @@ def branch(
     hidden = trunk.inputs[0][:0, span.start : span.stop]
     caches = []
     for index in range(firsts[0], last + 1):
-        joining = [edit for edit, first in zip(edits, firsts, strict=True) if first == index]
+        joining = firsts.count(index)
         if joining:
             state = trunk.inputs[index][:, span.start : span.stop]
-            hidden = torch.cat([hidden, _steered(state, joining, index - 1, trunk.layout, span)])
+            hidden = torch.cat([hidden, state.expand(joining, -1, -1)])
+        _steer(hidden, edits, index - 1, trunk.layout, span)
         only = outputs if index == last else None
         if before:
             own = before[index - firsts[0]]
@@ -167,19 +169,20 @@ def branch(
         else:
             hidden, cache = span.run(decoder.blocks[index], hidden, trunk.caches[index], kernels, only)
         caches.append(cache)
-    return _steered(hidden, edits, last, trunk.layout, outputs), caches
+    _steer(hidden, edits, last, trunk.layout, outputs)
+    return hidden, caches
 
 
-def _steered(hidden: Tensor, edits: Sequence[ModelEdit], layer: int, layout: Layout, span: Span) -> Tensor:
-    """Return a row for each edit, changed if `layer` is the one that it steers."""
-    masks = np.zeros((len(edits), span.stop, 1), bool)
-    deltas = np.zeros((len(edits), 1, hidden.shape[2]), np.float32)
-    replaced = np.zeros((len(edits), 1, 1), bool)
-    for row, edit in enumerate(edits):
-        if isinstance(edit, Steer) and edit.layer == layer:
-            masks[row, : len(layout), 0] = layout.tokens.select(edit.target)[: span.stop]
-            deltas[row] = edit.delta
-            replaced[row] = edit.replaces
-    mask = torch.from_numpy(masks[:, span.start :]).to(hidden.device)
-    kept = torch.where(torch.from_numpy(replaced).to(hidden.device), 0, hidden) if replaced.any() else hidden
-    return torch.where(mask, kept + torch.from_numpy(deltas).to(hidden), hidden)
+def _steer(hidden: Tensor, edits: Sequence[ModelEdit], layer: int, layout: Layout, span: Span) -> None:
+    """Change, in place, the rows of a block's output whose edits steer it."""
+    steers = steers_at(edits, layer)
+    if not steers:
+        return
+    masks = np.zeros((len(steers), span.stop, 1), bool)
+    for mask, steer in zip(masks, steers.values(), strict=True):
+        mask[: len(layout), 0] = layout.tokens.select(steer.target)[: span.stop]
+        mask[len(layout) :] = steer.steers_reply  # the draft
+    is_target = torch.from_numpy(masks[:, span.start :]).to(hidden.device)
+    states = hidden[list(steers)]
+    steered = Intervention(list(steers.values()), layer, states)(states)
+    hidden[list(steers)] = torch.where(is_target, steered, states)

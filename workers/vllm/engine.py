@@ -16,8 +16,8 @@ from steering.models.answer_tokens import AnswerTokens
 from steering.models.preprocessor import Preprocessor
 from steering.models.processors import IMAGE_BACKEND
 from steering.models.targets import Tokens
-from workers.edits import Adapter, Borrow, Edit, Knockout, Steer
-from workers.engine import NOT_FINITE, VERSIONS, Engine, Reply, Request, Setup
+from workers.edits import Edit, Rewrite, Steer
+from workers.engine import ALIKE_OPTIONS, NOT_FINITE, Engine, Reply, Request, Setup
 
 # By default vLLM reports usage and listens on a routable address. It reads these when it is imported.
 ENVIRONMENT = {
@@ -31,6 +31,9 @@ ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # Or every worker on a machine would take the same cores.
 }
 MOST_IMAGES = 4  # in a question. vLLM sets memory aside for them.
+GRAPH_VERSION = 2  # Raise it when the injection adds other operations to a block.
+# The prefix cache would serve one cell's keys and values to another.
+DEFAULTS: dict[str, Any] = {"max_model_len": -1, "enable_prefix_caching": False}
 DEVICE_DEFAULTS: dict[str, dict[str, Any]] = {
     "cpu": {"kv_cache_memory_bytes": 2 << 30, "enforce_eager": True, "block_size": 32},  # Compiling takes 90 s there.
     "cuda": {},
@@ -44,7 +47,21 @@ class Call:
     prompt: dict[str, Any]
     params: Any
     prompt_ids: list[int]  # as transformers reads the prompt
+    prefill_ids: list[int]
     answer_tokens: AnswerTokens
+    answers_at_once: bool
+
+
+def _can_run(edit: Edit | None) -> bool:
+    if isinstance(edit, Steer):
+        return edit.operation == "add" and not edit.keep_norm
+    return edit is None or isinstance(edit, Rewrite)
+
+
+def _steering(steer: Steer, tokens: Tokens) -> tuple[int, bytes, bytes, bool]:
+    """As the injection reads it."""
+    deltas = np.stack([steer.delta_at(layer) for layer in steer.layers])
+    return steer.layer, deltas.tobytes(), tokens.select(steer.target).tobytes(), steer.steers_reply
 
 
 class VllmEngine(Engine):
@@ -74,14 +91,13 @@ class VllmEngine(Engine):
             trust_remote_code=setup.checkpoint.trusted,
             load_format="safetensors",
             generation_config="vllm",  # not the checkpoint's sampling and penalties
-            enable_prefix_caching=False,  # It would serve one cell's keys and values to another.
             worker_cls=f"workers.vllm.{setup.device}.SteeringWorker",
             distributed_executor_backend="mp" if setup.devices > 1 else "uni",
             # Part of the key of vLLM's compile cache, so that a graph without steering is never taken for ours.
-            additional_config={"steering": VERSIONS["vllm"]},
+            additional_config={"steering": GRAPH_VERSION},
             disable_log_stats=True,
             **(seeing if family.sees else {}),
-            **{"max_model_len": -1} | DEVICE_DEFAULTS[setup.device] | setup.options,
+            **DEFAULTS | DEVICE_DEFAULTS[setup.device] | setup.options,
         )
         engine = cls(llm, Preprocessor.load(setup.checkpoint, setup.processor))
         engine._check_steering(setup.checkpoint.width)
@@ -113,7 +129,8 @@ class VllmEngine(Engine):
         from vllm import SamplingParams
 
         answer_tokens = self.preprocessor.answer_tokens(request.answers)
-        prompter = cache(lambda: self.preprocessor.prompter(request.images, request.chat))
+        prefill_ids = self.preprocessor.prefill_ids(request.framing)
+        prompter = cache(lambda: self.preprocessor.prompter(request.images, request.framing))
 
         @cache
         def seen() -> dict[str, Any]:
@@ -129,20 +146,21 @@ class VllmEngine(Engine):
             limit = self.llm.model_config.max_model_len
             if len(ours) + request.max_new_tokens > limit:
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
-            templated = self.preprocessor.template(len(request.images), text, request.chat)
+            templated = self.preprocessor.template(len(request.images), text, request.framing)
             ids = self.preprocessor.tokenizer.encode(
                 templated, add_special_tokens=self.preprocessor.lacks_bos(templated)
             )
-            theirs = {"prompt_token_ids": ids} | (seen() if request.images else {})
+            theirs = {"prompt_token_ids": ids + prefill_ids} | (seen() if request.images else {})
             return theirs, ours.inputs["input_ids"][0].tolist(), ours.tokens
 
         def call(edit: Edit | None) -> Call | Reply:
-            if request.watched or isinstance(edit, Knockout | Adapter | Borrow) or getattr(edit, "replaces", False):
+            if request.watched or not _can_run(edit):
                 raise InputError("the engine 'vllm' runs only added vectors and prompts")
+            if request.answers_at_once and not answer_tokens.names:
+                return Reply(error=ALIKE_OPTIONS)
             try:
                 prompt, prompt_ids, tokens = prompts(request.text_for(edit))
-                steer = edit if isinstance(edit, Steer) else None
-                steering = steer and (steer.layer, steer.delta.tobytes(), tokens.select(steer.target).tobytes())
+                steering = _steering(edit, tokens) if isinstance(edit, Steer) else None
             except SampleError as error:
                 return Reply(error=str(error))
             params = SamplingParams(
@@ -155,7 +173,7 @@ class VllmEngine(Engine):
                 logprob_token_ids=list(answer_tokens.names) or None,
                 extra_args={"steering": steering},
             )
-            return Call(prompt, params, prompt_ids, answer_tokens)
+            return Call(prompt, params, prompt_ids, prefill_ids, answer_tokens, request.answers_at_once)
 
         return [call(edit) for edit in request.edits]
 
@@ -168,10 +186,10 @@ class VllmEngine(Engine):
     def _reply(self, call: Call, output: Any) -> Reply:
         if not isfinite(output.cumulative_logprob):
             return Reply(error=NOT_FINITE)
-        text = self.preprocessor.text(output.token_ids)
+        text = self.preprocessor.text([*call.prefill_ids, *output.token_ids])
         answers = call.answer_tokens
         for token, entries in zip(output.token_ids, output.logprobs, strict=True):
-            if token in answers.names:
+            if call.answers_at_once or token in answers.names:
                 logprobs = np.array([entries[answer].logprob for answer in answers.names])
                 return Reply(text, logprobs=answers.by_answer(logprobs))
         return Reply(text)

@@ -1,13 +1,13 @@
 """Inside vLLM's worker: before each step, mark which rows of the flattened batch are steered, where and by what."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-UNSTEERED = -1
+UNSTEERED = 0  # the slot whose deltas stay zero
 
 Stream = tuple[Tensor, Tensor]  # vLLM's blocks return two tensors whose sum is the residual stream.
 
@@ -18,6 +18,13 @@ def checked_stream(output: Any) -> Stream:
     if not is_pair or output[0].dim() != 2 or output[0].shape != output[1].shape:
         raise TypeError("this vLLM's blocks do not return hidden states and a residual; use the engine 'fork'")
     return output[0], output[1]
+
+
+class Steering(NamedTuple):
+    layer: int  # the first that is steered
+    deltas: Tensor  # [span, width]
+    mask: np.ndarray  # over the prompt
+    steers_reply: bool
 
 
 class Injection:
@@ -33,14 +40,17 @@ class Injection:
         runner = self.model_runner
         rows = config.scheduler_config.max_num_batched_tokens + 1
         width = config.model_config.get_hidden_size()
-        self.row_layer = torch.full((rows, 1), UNSTEERED, dtype=torch.int32, device=self.device)
-        self.row_delta = torch.zeros(rows, width, dtype=config.model_config.dtype, device=self.device)
-        self.steered: dict[str, tuple[int, Tensor, np.ndarray]] = {}  # by request: layer, delta and prompt mask
+        self.row_slots = torch.full((rows,), UNSTEERED, device=self.device)
+        self.steered: dict[str, Steering] = {}  # by request
+        self.slots: dict[str, int] = {}  # in `deltas`, of the requests in the latest step
 
         # Wrap the blocks now, before torch.compile traces them.
         model = runner.get_model()
         language = model.get_language_model() if hasattr(model, "get_language_model") else model
-        for layer, block in enumerate(getattr(language, "model", language).layers):
+        blocks = getattr(language, "model", language).layers
+        slots = 1 + config.scheduler_config.max_num_seqs
+        self.deltas = torch.zeros(len(blocks), slots, width, dtype=config.model_config.dtype, device=self.device)
+        for layer, block in enumerate(blocks):
             block.forward = self._steering(block.forward, layer)
 
         # Rows follow the runner's order, not the scheduler's, which is known only once it has prepared its inputs.
@@ -53,7 +63,7 @@ class Injection:
             batch = prepared if second_runner else runner.input_batch
             computed = batch.num_computed_prefill_tokens_np if second_runner else batch.num_computed_tokens_cpu
             counts = scheduled.num_scheduled_tokens
-            self._mark((request, int(computed[n]), counts[request]) for n, request in enumerate(batch.req_ids))
+            self._mark([(request, int(computed[n]), counts[request]) for n, request in enumerate(batch.req_ids)])
             return prepared
 
         setattr(runner, name, prepare_and_mark)
@@ -65,35 +75,46 @@ class Injection:
             extra = new.sampling_params.extra_args if new.sampling_params else None
             steering = (extra or {}).get("steering")
             if steering:
-                layer, delta, mask = steering
-                on_device = torch.tensor(np.frombuffer(delta, np.float32)).to(self.row_delta)
-                self.steered[new.req_id] = layer, on_device, np.frombuffer(mask, bool)
+                layer, deltas, mask, steers_reply = steering
+                by_layer = torch.tensor(np.frombuffer(deltas, np.float32)).view(-1, self.deltas.shape[2])
+                self.steered[new.req_id] = Steering(layer, by_layer, np.frombuffer(mask, bool), steers_reply)
         return super().execute_model(scheduled, *args, **kwargs)  # type: ignore[misc]
 
     def _steering(self, forward: Callable[..., Stream], layer: int) -> Callable[..., Stream]:
-        row_layer = self.row_layer
-        row_delta = self.row_delta
+        row_slots = self.row_slots
+        deltas = self.deltas[layer]
 
         def steered(*args: Any, **kwargs: Any) -> Stream:
             hidden, residual = checked_stream(forward(*args, **kwargs))
-            rows = hidden.shape[0]
-            return torch.where(row_layer[:rows] == layer, hidden + row_delta[:rows], hidden), residual
+            return hidden + deltas[row_slots[: hidden.shape[0]]], residual
 
         return steered
 
-    def _mark(self, spans: Iterable[tuple[str, int, int]]) -> None:
+    def _mark(self, spans: Sequence[tuple[str, int, int]]) -> None:
         """Each span is a request, the position that it has reached, and its tokens in this step.
 
         Going by position keeps this right when a prompt is read in chunks, or again after a preemption.
         """
-        self.row_layer.fill_(UNSTEERED)
+        row_slots = np.full(len(self.row_slots), UNSTEERED)
+        self._fill_slots([request for request, _, _ in spans if request in self.steered])
         first_row = 0
         for request, position, count in spans:
             if request in self.steered:
-                layer, delta, mask = self.steered[request]
-                offsets = np.flatnonzero(mask[position : position + count])  # none past the prompt
-                if len(offsets):
-                    rows = torch.from_numpy(first_row + offsets).to(self.device)
-                    self.row_layer[rows] = layer
-                    self.row_delta[rows] = delta
+                steering = self.steered[request]
+                of_prompt = steering.mask[position : position + count]
+                is_target = np.full(count, steering.steers_reply)
+                is_target[: len(of_prompt)] = of_prompt
+                row_slots[first_row : first_row + count][is_target] = self.slots[request]
             first_row += count
+        self.row_slots.copy_(torch.from_numpy(row_slots))
+
+    def _fill_slots(self, requests: Sequence[str]) -> None:
+        """Give each of a step's requests a slot that holds its deltas. Those of the last step keep theirs."""
+        self.slots = {request: self.slots[request] for request in requests if request in self.slots}
+        free = set(range(self.deltas.shape[1])) - {UNSTEERED, *self.slots.values()}
+        for request in requests:
+            if request not in self.slots:
+                steering = self.steered[request]
+                slot = self.slots[request] = free.pop()
+                self.deltas[:, slot] = 0
+                self.deltas[steering.layer : steering.layer + len(steering.deltas), slot] = steering.deltas

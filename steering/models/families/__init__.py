@@ -16,8 +16,9 @@ IMAGE_SETTINGS: dict[str, Any] = {
 @dataclass(frozen=True)
 class Family:
     images: Literal["never", "optional", "always"]
-    # processor, and the pieces of text that have an image between each two -> the text that the processor reads
-    template: Callable[[Any, Sequence[str]], str]
+    # processor, the pieces of text that have an image between each two, and any system prompt -> the text that the
+    # processor reads
+    template: Callable[[Any, Sequence[str], str], str]
     # What `processor:` may set, with types. transformers would ignore other keys in silence.
     settings: dict[str, Any] = field(default_factory=dict)
     # config, processor settings -> about how many tokens an image takes, for estimates
@@ -41,6 +42,8 @@ class Stack:
     depth: int
     # A block's norms, by name: after attention, before the MLP and after the MLP
     norms: tuple[str | None, str, str | None] = (None, "post_attention_layernorm", None)
+    layout: Literal["llama", "gpt2", "gpt_neox"] = "llama"  # how a block names and joins its modules
+    final_norm: str = "norm"
 
 
 SANDWICH = ("post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm")
@@ -48,4 +51,6 @@ STACKS = {
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "qwen3_vl_text"], Stack(4096, 32)),
     **dict.fromkeys(["gemma2", "gemma3_text"], Stack(2304, 26, SANDWICH)),
     "qwen2_5_vl_text": Stack(8192, 80),
+    "gpt2": Stack(768, 12, layout="gpt2", final_norm="ln_f"),
+    "gpt_neox": Stack(6144, 44, layout="gpt_neox", final_norm="final_layer_norm"),
 }

@@ -7,13 +7,11 @@ from steering.models.families import Family
 from steering.models.families.chat import UNCHECKED
 
 
-def template(tokenizer: Any, pieces: Sequence[str]) -> str:
-    text = "".join(pieces)
-    if not tokenizer.chat_template:
-        return f"{tokenizer.bos_token or ''}{text}"
-    turn = [{"role": "user", "content": text}]
+def template(tokenizer: Any, pieces: Sequence[str], system: str) -> str:
+    turns = [{"role": "system", "content": system}] if system else []
+    turns.append({"role": "user", "content": "".join(pieces)})
     # A model that can think aloud would spend a short reply on it.
-    return str(tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False, enable_thinking=False))
+    return str(tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False, enable_thinking=False))
 
 
 FAMILY = Family(images="never", template=template)

@@ -10,13 +10,15 @@ UNCHECKED = {"vllm": "vLLM's version of this family has not been compared with t
 TYPICAL_PIXELS = 640 * 480
 
 
-def template(processor: Any, pieces: Sequence[str]) -> str:
+def template(processor: Any, pieces: Sequence[str], system: str) -> str:
     content = [{"type": "text", "text": pieces[0]}] if pieces[0] or len(pieces) == 1 else []
     for piece in pieces[1:]:
         content.append({"type": "image"})
         if piece:
             content.append({"type": "text", "text": piece})
-    return str(processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True))
+    turns = [{"role": "system", "content": [{"type": "text", "text": system}]}] if system else []
+    turns.append({"role": "user", "content": content})
+    return str(processor.apply_chat_template(turns, add_generation_prompt=True))
 
 
 def _qwen_tokens(config: dict[str, Any], settings: dict[str, Any]) -> int:

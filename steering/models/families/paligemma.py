@@ -6,8 +6,8 @@ from typing import Any
 from steering.models.families import IMAGE_SETTINGS, Family
 
 
-def template(processor: Any, pieces: Sequence[str]) -> str:
-    """The model takes images only before the text. Its processor adds a newline."""
+def template(processor: Any, pieces: Sequence[str], system: str) -> str:
+    """The model takes images only before the text, and has no system role. Its processor adds a newline."""
     *before_images, last = pieces
     images = "".join(processor.image_token for _ in before_images)
     return images + " ".join(filter(None, [*map(str.strip, before_images), last]))

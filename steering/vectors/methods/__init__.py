@@ -10,7 +10,10 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Activations:
-    """One layer's output at every token of a concept's sentences, but for position 0."""
+    """One layer's output at every token of a concept's sentences, but for position 0.
+
+    For pairs there is one state for each side. The positive one is the anchor, and a pair counts as a sentence.
+    """
 
     states: Floats  # [tokens, width]
     is_anchor: NDArray[np.bool_]  # [tokens]

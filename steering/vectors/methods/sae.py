@@ -66,7 +66,8 @@ class SaeRecipe(Recipe):
     def nominate(self, sae: Sae, layer: Activations) -> list[Candidate]:
         strengths = sae.strengths(layer.states)
         anchors = [layer.is_anchor & (layer.sentence == number) for number in range(layer.sentences)]
-        at_anchors = np.stack([strengths[anchor].max(axis=0) for anchor in anchors])  # [sentences, features]
+        # [sentences, features]. Without a BOS, an anchor that opens its sentence is not read.
+        at_anchors = np.stack([strengths[anchor].max(axis=0) for anchor in anchors if anchor.any()])
         strongest = np.argsort(-at_anchors, axis=1, kind="stable")[:, : self.top]
         fires = np.take_along_axis(at_anchors, strongest, axis=1) > 0
         return [

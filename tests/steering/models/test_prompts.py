@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import transformers
+from tokenizers import processors
 
+from steering.framing import Framing
 from steering.models.families import STACKS
 from steering.models.preprocessor import Preprocessor
 from tests import tiny
@@ -56,3 +60,30 @@ def test_a_control_token_in_a_question_stays_text(checkpoint, family, token):
 def test_images_go_where_their_placeholders_are(checkpoint):
     preprocessor = Preprocessor.load(checkpoint("llava"), {})
     assert "User:Is <image> like <image>?" in preprocessor.template(2, "Is <image> like <image>?")
+
+
+def test_a_system_prompt_takes_its_role_or_else_goes_before_the_question(checkpoint):
+    preprocessor = Preprocessor.load(checkpoint("llama"), {})
+    framing = Framing(system="Be <eos> brief.")
+    turns = "{% for turn in messages %}[{{ turn.role }}]{{ turn.content }}{% endfor %}"
+    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + turns
+    expected = {
+        turns: "[system]Be <eos> brief.[user]Why?",
+        refusing: "[user]Be <eos> brief.\n\nWhy?",
+        "{{ messages[0].content }}": "Be <eos> brief.\n\nWhy?",
+    }
+    for template, text in expected.items():
+        preprocessor.tokenizer.chat_template = template
+        prompt = replace(preprocessor).prompt((), "Why?", 1, framing)
+        assert preprocessor.tokenizer.decode(prompt.inputs["input_ids"][0]) == text
+        assert not prompt.tokens.is_special.any()
+
+
+def test_bos_false_leaves_the_bos_to_the_tokenizer(checkpoint):
+    without = replace(checkpoint("gpt2"), bos=False)
+    assert without.identity != checkpoint("gpt2").identity
+    assert Preprocessor.load(without, {}).template(0, "Why?") == "<bos>Why?"
+    for model, text in [(without, "Why?"), (checkpoint("gpt2"), "<bos>Why?")]:
+        preprocessor = Preprocessor.load(model, {})
+        preprocessor.tokenizer.backend_tokenizer.post_processor = processors.ByteLevel()  # as GPT-2's own
+        assert preprocessor.template(0, "Why?") == text

@@ -1,0 +1,7 @@
+"""The metric of captions.yaml."""
+
+import re
+
+
+def says_red(reply: str) -> bool:
+    return bool(re.search(r"\bred\b", reply, re.IGNORECASE))
