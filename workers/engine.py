@@ -29,7 +29,7 @@ ENGINES = Registry(
 # Raise an engine's version if a change alters what a reply should be. All its stored answers then run again.
 VERSIONS = {"fork": 3, "reference": 1, "vllm": 1}
 # Raise this if a change only alters its rounding. Stored answers stay, but no new test reply is paired with them.
-ROUNDINGS = {"fork": 2, "reference": 1, "vllm": 1}
+ROUNDINGS = {"fork": 3, "reference": 1, "vllm": 1}
 # When `fork` compiles, counted in time spent on branches, so that a short job never waits for it. On a CPU it takes
 # about 15 s and saves up to 7%. Kernels that an earlier run compiled take only 2 s to load.
 COMPILE_AFTER_SECONDS = {"cpu": 240.0, "cuda": 60.0}

@@ -1,25 +1,28 @@
 """Decode cells whose replies must reproduce, in batches of a fixed shape.
 
-Below float32, a product's shape changes its rounding. So the linear layers always get the same number of rows, empty
-ones too, and each row attends by itself. A reply then does not depend on which cells are beside it.
+Below float32, a product's shape changes its rounding. So a batch always has the same number of rows, empty ones too,
+and a number of keys that each row's own length settles. A reply then does not depend on which cells are beside it.
 """
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from workers.edits import Adapter, Knockout, ModelEdit, Steer
-from workers.fork.attention import KEY_MULTIPLE, as_bias, weigh
+from workers.fork.attention import as_bias, weigh
 from workers.fork.blocks import Block, Decoder
+from workers.fork.graphs import Replay
 from workers.fork.layout import Layout
 from workers.fork.prefill import KeysValues
 from workers.generation import Generation, greedy
 from workers.intervention import Intervention
 
 SLOTS = {"cpu": 8, "cuda": 32}  # More would make full batches quicker, and a lone baseline slower.
+FEWEST_COLUMNS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +35,16 @@ class Row:
     generation: Generation
 
     @property
+    def columns(self) -> int:
+        """Room for its prompt and reply. It is rounded up, so that rows of about one length can share a batch."""
+        positions = len(self.layout) + self.layout.max_new_tokens
+        multiple = max(FEWEST_COLUMNS, 2 ** positions.bit_length() // 8)
+        return positions + -positions % multiple
+
+    @property
     def nbytes(self) -> int:
         keys, _ = self.caches[0]
-        positions = len(self.layout) + self.layout.max_new_tokens
-        return 2 * len(self.caches) * positions * keys[:, :, 0].nbytes
+        return 2 * len(self.caches) * self.columns * keys[:, :, 0].nbytes
 
 
 class FixedQueue:
@@ -44,11 +53,12 @@ class FixedQueue:
     def __init__(self, decoder: Decoder, capacity: int) -> None:
         self.decoder = decoder
         self.capacity = capacity
-        self.rows: dict[Adapter | None, deque[Row]] = defaultdict(deque)  # An adapter acts on a whole batch.
+        self.rows: dict[tuple[Adapter | None, int], deque[Row]] = defaultdict(deque)
         self.nbytes = 0
 
     def add(self, row: Row) -> None:
-        self.rows[row.edit if isinstance(row.edit, Adapter) else None].append(row)
+        adapter = row.edit if isinstance(row.edit, Adapter) else None  # It acts on a whole batch.
+        self.rows[adapter, row.columns].append(row)
         self.nbytes += row.nbytes
         if self.nbytes > self.capacity:
             self.flush()
@@ -56,44 +66,95 @@ class FixedQueue:
     def flush(self) -> None:
         self.nbytes = 0
         while self.rows:
-            adapter, waiting = self.rows.popitem()
+            (adapter, _), waiting = self.rows.popitem()
             with self.decoder.adapted(adapter):
                 _decode(self.decoder, waiting)
 
 
 def _decode(decoder: Decoder, waiting: deque[Row]) -> None:
-    size = SLOTS[waiting[0].layout.embeddings.device.type]
-    slots: list[_Slot] = []
-    while waiting or slots:
-        while waiting and len(slots) < size:
-            slots.append(_Slot(waiting.popleft()))
-        logits = _step(decoder, slots, size)
-        for slot, token, of_slot in zip(slots, greedy(logits).tolist(), logits, strict=False):
-            slot.generation.append(token, of_slot)
-        slots = [slot for slot in slots if not slot.generation.has_ended]
+    batch = _Batch(decoder, waiting[0], len(waiting))
+    while waiting or batch.slots:
+        while waiting and batch.vacant:
+            batch.admit(waiting.popleft())
+        logits = batch.step()
+        tokens = greedy(logits).tolist()
+        for number, slot in list(batch.slots.items()):
+            slot.generation.append(tokens[number], logits[number])
+            if slot.generation.has_ended:
+                batch.release(number)
 
 
-def _step(decoder: Decoder, slots: list["_Slot"], size: int) -> Tensor:
-    """Return the logits of each slot's next token, and after them those of the empty slots."""
-    hidden = _filled([slot.begin_step(decoder) for slot in slots], size)
-    angles = {}
-    for kind in slots[0].layout.frames:
-        cos = _filled([slot.layout.frames[kind].cos[slot.position, None, None] for slot in slots], size)
-        sin = _filled([slot.layout.frames[kind].sin[slot.position, None, None] for slot in slots], size)
-        angles[kind] = cos, sin
+class _Batch:
+    """Numbered slots, and for each block their keys and values: [2, slots, heads, columns, head_dim]."""
 
-    for block in decoder.blocks:
-        queries, keys, values = block.open(hidden, *angles[block.kind])
-        new = torch.stack([keys, values], dim=1)
-        attended = [slot.attend(block, queries[row], new[row]) for row, slot in enumerate(slots)]
-        hidden = block.close(hidden, _filled(attended, size))
-        for row, slot in enumerate(slots):
-            slot.apply_edit(block.layer, hidden[row : row + 1])
-    return decoder.logits(hidden[:, 0])
+    def __init__(self, decoder: Decoder, first: Row, rows: int) -> None:
+        self.decoder = decoder
+        self.kinds = list(first.layout.frames)
+        self.size = SLOTS[decoder.device.type]
+        self.usable = min(rows, self.size)
+        self.slots: dict[int, _Slot] = {}
+        self.vacant = list(range(self.usable))
+        self.numbers = torch.arange(self.usable, device=decoder.device)
+        self.replays = [Replay(decoder.graphs) for _ in decoder.blocks]
+
+        # Slots that will never be used need no memory of their own. They overlap the next block's, and only read it.
+        starts = [block.layer * self.usable for block in decoder.blocks]
+        keys, _ = first.caches[0]
+        _, heads, _, head_dim = keys.shape
+        memory = keys.new_zeros(2, starts[-1] + self.size, heads, first.columns, head_dim)
+        self.stores = [memory[:, start : start + self.size] for start in starts]
+        self.by_block = memory[:, : starts[-1] + self.usable].unflatten(1, (-1, self.usable))
+
+    def admit(self, row: Row) -> None:
+        number = self.vacant.pop()
+        self.slots[number] = _Slot(row)
+        prompt = len(row.layout)
+        for own, parts in zip(self.by_block[:, :, number], zip(*row.caches, strict=True), strict=True):
+            own[:, :, :prompt] = torch.cat([part[:, :, :prompt] for part in parts])
+            own[:, :, prompt:] = 0  # A mask would not hide what an earlier row has left, if that is not finite.
+
+    def release(self, number: int) -> None:
+        del self.slots[number]
+        self.vacant.append(number)
+
+    def step(self) -> Tensor:
+        """Return the logits of each slot's next token."""
+        # An empty slot goes through the motions of another, and its results are not read.
+        stand_in = next(iter(self.slots.values()))
+        slots = [self.slots.get(number, stand_in) for number in range(self.size)]
+        positions = [slot.position for slot in slots]
+        hidden = self.decoder.embed([slot.latest_token for slot in slots], positions)[:, None]
+        for number, slot in self.slots.items():
+            if not slot.generation.tokens:
+                hidden[number] = slot.layout.embeddings[-1]
+        places = torch.tensor(positions[: self.usable], device=hidden.device)
+        frames = {kind: _frame(slots, kind) for kind in self.kinds}
+
+        for block, replay in zip(self.decoder.blocks, self.replays, strict=True):
+            hidden = replay(partial(self._run, block), hidden, places, *frames[block.kind])
+            for number, slot in self.slots.items():
+                if block.layer in slot.interventions and slot.is_steered:
+                    hidden[number] = slot.interventions[block.layer](hidden[number : number + 1])[0]
+                if block.layer == slot.blind_after:
+                    for kind, (_, _, bias) in frames.items():
+                        bias[number] = slot.blind_biases[kind][slot.steps]
+        return self.decoder.logits(hidden[:, 0])
+
+    def _run(self, block: Block, hidden: Tensor, places: Tensor, cos: Tensor, sin: Tensor, bias: Tensor) -> Tensor:
+        store = self.stores[block.layer]
+        queries, keys, values = block.open(hidden, cos, sin)
+        store[:, self.numbers, :, places] = torch.stack([keys, values], dim=1)[: self.usable, :, :, 0]
+        grouped = queries.view(self.size, store.shape[2], -1, block.head_dim)  # [slots, key heads, group, head_dim]
+        weights = weigh(grouped @ store[0].mT, bias, block.scale, block.softcap)
+        return block.close(hidden, (weights @ store[1]).view_as(queries))
 
 
-def _filled(rows: list[Tensor], size: int) -> Tensor:
-    return torch.stack(rows + [torch.zeros_like(rows[0])] * (size - len(rows)))
+def _frame(slots: list["_Slot"], kind: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Each slot's angles and mask at this step."""
+    cos = torch.stack([slot.layout.frames[kind].cos[slot.position] for slot in slots])
+    sin = torch.stack([slot.layout.frames[kind].sin[slot.position] for slot in slots])
+    bias = torch.stack([slot.biases[kind][slot.steps] for slot in slots])
+    return cos[:, None, None], sin[:, None, None], bias[:, None, None]
 
 
 class _Slot:
@@ -103,54 +164,39 @@ class _Slot:
         self.layout = row.layout
         self.edit = row.edit
         self.generation = row.generation
-        self.blinded = row.layout.blinded() if isinstance(row.edit, Knockout) else None
+        self.biases = _biases(row.layout, row.columns)
+        self.blind_after = row.edit.layer if isinstance(row.edit, Knockout) else None
+        self.blind_biases = _biases(row.layout.blinded(), row.columns) if isinstance(row.edit, Knockout) else {}
         self.interventions: dict[int, Intervention] = {}
         if isinstance(row.edit, Steer):
             for layer in row.edit.layers:
                 self.interventions[layer] = Intervention([row.edit], layer, row.layout.embeddings)
-        self.multiple = KEY_MULTIPLE[row.layout.embeddings.device.type]
-        prompt = len(row.layout)
-        room = row.layout.max_new_tokens + self.multiple
-        # For each block: [2, heads, positions, head_dim]
-        self.stores = [pad(torch.cat(cache)[:, :, :prompt], (0, 0, 0, room)) for cache in row.caches]
 
-    def begin_step(self, decoder: Decoder) -> Tensor:
-        """Return the first block's input: [1, width]."""
-        tokens = self.generation.tokens
-        self.position = len(self.layout) - 1 + len(tokens)
-        self._mask_as(self.layout)
-        if not tokens:
-            return self.layout.embeddings[-1:]
-        return decoder.embed(tokens[-1:], [self.position])
+    @property
+    def steps(self) -> int:
+        return len(self.generation.tokens)
 
-    def _mask_as(self, layout: Layout) -> None:
-        seen = self.position + 1
-        self.biases = {}
-        for kind, frame in layout.frames.items():
-            visible = pad(frame.visible[self.position, :seen], (0, -seen % self.multiple))
-            self.biases[kind] = as_bias(visible, frame.cos.dtype)
+    @property
+    def position(self) -> int:
+        return len(self.layout) - 1 + self.steps
 
-    def attend(self, block: Block, queries: Tensor, new: Tensor) -> Tensor:
-        """`queries` is [heads, 1, head_dim], and `new` holds this position's keys and values."""
-        bias = self.biases[block.kind]
-        store = self.stores[block.layer]
-        store[:, :, self.position : self.position + 1] = new
-        keys, values = store[:, :, : len(bias)]
-        grouped = queries.view(len(keys), -1, block.head_dim)  # [key heads, group, head_dim]
-        weights = weigh(grouped @ keys.mT, bias, block.scale, block.softcap)
-        return (weights @ values).view_as(queries)
-
-    def apply_edit(self, layer: int, output: Tensor) -> None:
-        """`output` is that block's, for this slot: [1, 1, width]."""
-        if self.blinded and self.edit and layer == self.edit.layer:
-            self._mask_as(self.blinded)
-        elif layer in self.interventions and self.is_steered:
-            output[:] = self.interventions[layer](output)
+    @property
+    def latest_token(self) -> int:
+        return self.generation.tokens[-1] if self.steps else 0
 
     @property
     def is_steered(self) -> bool:
         """Whether the position that it has reached is among its edit's targets."""
         assert isinstance(self.edit, Steer)
-        if self.generation.tokens:
+        if self.steps:
             return self.edit.steers_reply
         return bool(self.layout.tokens.select(self.edit.target)[-1])
+
+
+def _biases(layout: Layout, columns: int) -> dict[str, Tensor]:
+    """For each kind of block, the mask of each step: [steps, columns]."""
+    biases = {}
+    for kind, frame in layout.frames.items():
+        visible = frame.visible[len(layout) - 1 :]
+        biases[kind] = as_bias(pad(visible, (0, columns - visible.shape[1])), frame.cos.dtype)
+    return biases
