@@ -20,6 +20,7 @@ from orchestrator.run.submission import run_job
 from orchestrator.studies.plan import Options
 from steering.vectors.methods import Floats
 from steering.vectors.recipe import Recipe
+from workers.edits import Edit
 from workers.engine import Reply, Request, Setup
 from workers.worker import Result, Worker, tabulate
 
@@ -37,6 +38,9 @@ class InstantWorker(Worker):
     def answer(self, setup: Setup, requests: Sequence[Request]) -> Result:
         picks = [np.random.default_rng(r.key).integers(len(REPLIES), size=len(r.edits)).tolist() for r in requests]
         return Result(tabulate([[REPLIES[pick] for pick in of_request] for of_request in picks]), 0.0)
+
+    def side_effects(self, setup: Setup, edits: Sequence[Edit]) -> list[float]:
+        return [0.0] * len(edits)
 
     def extract(self, recipes: Sequence[Recipe], device: str) -> list[Floats]:
         return [np.ones((DEPTH, WIDTH), np.float32) for _ in recipes]

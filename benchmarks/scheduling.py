@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.simulated_gpu import MEMORY, SimulatedGpu
 from orchestrator.cluster.nodes import Cluster
-from orchestrator.cluster.pool import Listener, WorkerPool
+from orchestrator.cluster.pool import Call, Listener, WorkerPool
 from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.dispatcher import Dispatcher
 from orchestrator.run.needs import NeedsFinder
@@ -57,11 +57,11 @@ class SimulatedPool(WorkerPool):
         for number in range(len(self.gpus)):
             self.listener.worker_joined(number, f"node {number // GPUS_PER_NODE}", Description("H100", MEMORY, {}))
 
-    async def call(self, number: int, about: str, allowance: float, method: str, arguments: tuple[Any, ...]) -> Any:
+    async def call(self, number: int, call: Call) -> Any:
         gpu = self.gpus[number]
         async with self.turns[number]:
             before = sum(gpu.seconds.values())
-            result = getattr(gpu, method)(*arguments)
+            result = getattr(gpu, call.method)(*call.arguments)
             await asyncio.sleep(sum(gpu.seconds.values()) - before)
         return result
 
@@ -106,7 +106,7 @@ async def keep_ingesting(writer: Writer) -> None:
 
 def summary(gpus: list[SimulatedGpu], total: float, table_1: float) -> str:
     answering = sum(gpu.seconds["answering"] for gpu in gpus)
-    making = sum(gpu.seconds["training"] + gpu.seconds["extracting"] for gpu in gpus)
+    making = sum(gpu.seconds["training"] + gpu.seconds["extracting"] + gpu.seconds["side effects"] for gpu in gpus)
     counts: Counter[str] = sum((gpu.counts for gpu in gpus), Counter())
     paid = total * len(gpus)
     return " | ".join(

@@ -13,6 +13,7 @@ import safetensors.numpy
 from benchmarks.recording import BOARDS, Recording
 from orchestrator.job.dataset import STAND_IN_ANSWERS
 from steering.catalogue.models import MODELS
+from steering.datasets import neutral
 from steering.identity import key
 from steering.models.checkpoint import Checkpoint
 from steering.vectors.methods.projection import Projection
@@ -71,6 +72,15 @@ class SimulatedGpu:
         branching = sum(_branch_seconds(setup.checkpoint, request) for request in requests)
         self.seconds["answering"] += visiting + branching
         return Result(tabulate([_replies(setup.checkpoint, request) for request in requests]), visiting + branching)
+
+    def side_effects(self, setup: Setup, edits: Sequence[Edit]) -> list[float]:
+        model = setup.checkpoint
+        self._hold(setup.key, model)
+        for number in range(len(neutral.TEXTS)):
+            request = Request(number, (), "", 1, edits)
+            self.seconds["side effects"] += _branch_seconds(model, request)
+        self.seconds["side effects"] += RATES[model.width].seeing + len(neutral.TEXTS) * _pass_seconds(model)
+        return [0.0] * len(edits)
 
     def train(self, recipe: LoraRecipe, samples: Sequence[TrainingSample]) -> dict[str, bytes]:
         model = recipe.setup.checkpoint

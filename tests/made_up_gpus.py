@@ -47,14 +47,14 @@ class WorkerOnMadeUpGpu(Worker):
         vars(pynvml).update(nvml_functions(gigabytes))
         self.is_redirected = False
 
-    def run(self, method, *arguments):
+    def run(self, method, *arguments, note):
         if not self.is_redirected:
             from steering.models.model import Model
 
             load = Model.load
             Model.load = lambda checkpoint, dtype, device, settings: load(checkpoint, dtype, "cpu", settings)
             self.is_redirected = True
-        return super().run(method, *arguments)
+        return super().run(method, *arguments, note=note)
 
 
 def command(gigabytes):

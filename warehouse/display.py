@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, groupby, zip_longest
+from itertools import groupby, zip_longest
 
 from rich import box
 from rich.table import Table
@@ -11,6 +11,7 @@ from rich.text import Text
 
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+GAIN = re.compile(r"\([-+]\d+\.\d\)")
 NUMERIC = re.compile(r"[-+\u2264 ]*\d[-+\d,.e()% ]*(to [-+\d.]+)?[ *\u2020]*|(-|missing)? ?")
 
 
@@ -28,7 +29,6 @@ class Grid:
     groups: Sequence[str] = ()  # a heading above each column's; equal neighbours are joined
     rules: Collection[int] = ()  # the rows that start a section
     name: str = ""  # for its files
-    merged: Collection[int] = ()  # the rows that repeat one figure under each column of a group
 
     @property
     def numeric(self) -> list[bool]:
@@ -38,11 +38,11 @@ class Grid:
     def spans(self) -> list[tuple[str, int]]:
         return [(group, len(list(columns))) for group, columns in groupby(self.groups)]
 
-    def cells(self, number: int) -> list[tuple[int, str, int]]:
-        """A row for formats that can join cells: each one's first column, text and width."""
-        spans = [[span] if group and number in self.merged else [1] * span for group, span in self.spans]
-        widths = [*chain(*spans)] or [1] * len(self.header)
-        return [(at, self.rows[number][at], width) for at, width in zip(accumulate([0, *widths]), widths, strict=False)]
+    def room_for_gain(self, row: int, column: int) -> str:
+        """If a bare score stands among scores that have their gains, return the widest of those gains."""
+        if not self.rows[row][column].replace(".", "").isdecimal():
+            return ""
+        return max((gain for other in self.rows for gain in GAIN.findall(other[column])), key=len, default="")
 
     @property
     def flat_header(self) -> list[str]:

@@ -1,6 +1,6 @@
 """What every engine is asked, and what it answers. No torch here: the coordinator imports this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pkgutil import resolve_name
@@ -16,6 +16,8 @@ from steering.registry import Registry
 from workers.edits import Edit, Rewrite, Steer
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from steering.models.model import Model
 
 ENGINES = Registry(
@@ -120,6 +122,7 @@ class Reply(NamedTuple):
     error: str | None = None  # why there is no text
     logprobs: dict[str, float] | None = None  # of the fixed answers, at the first token that begins one
     probabilities: list[float] | None = None  # of the watched words
+    is_cut: bool = False  # whether it ran into `max_new_tokens`
 
 
 class Engine(Protocol):
@@ -129,6 +132,10 @@ class Engine(Protocol):
     def answer(self, requests: Sequence[Request]) -> list[list[Reply]]:
         """Return a reply for every edit of every request. What cannot be answered has an error instead."""
         ...
+
+    def reply_logits(self, request: Request, reply: Sequence[int]) -> Iterator["Tensor"]:
+        """For each edit, yield the logits from which each token of this reply would be chosen: [tokens, vocabulary]."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """End whatever would outlive the engine. Most have nothing."""

@@ -49,4 +49,5 @@ class Generation:
         if self.answers_at_once and not self.logprobs:
             return Reply(error=ALIKE_OPTIONS)
         text = self.preprocessor.text(self.preprocessor.prefill_ids(self.framing) + self.tokens)
-        return Reply(text, logprobs=self.logprobs, probabilities=self.probabilities)
+        is_cut = self.tokens[-1] not in self.preprocessor.end_ids
+        return Reply(text, logprobs=self.logprobs, probabilities=self.probabilities, is_cut=is_cut)

@@ -1,6 +1,6 @@
 """The reference engine: a hook and `generate`, one cell and one sample at a time. Others are tested against it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 
@@ -30,6 +30,15 @@ class ReferenceEngine(Engine):
             last_states = cache(partial(self._last_states, request))
             replies.append([self._reply(request, edit, last_states) for edit in request.edits])
         return replies
+
+    def reply_logits(self, request: Request, reply: Sequence[int]) -> Iterator[torch.Tensor]:
+        model = self.model
+        prompt = model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
+        inputs = model.to_device(prompt.followed_by(reply[:-1]))
+        for edit in request.edits:
+            with edited(model, edit, prompt.tokens):
+                logits = model.network(**inputs, use_cache=False).logits
+            yield logits[0, len(prompt) - 1 :]
 
     def _last_states(self, request: Request, text: str) -> Floats:
         model = self.model

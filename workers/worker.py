@@ -16,6 +16,7 @@ from steering.cache import cache_folder
 from steering.models.checkpoint import Checkpoint
 from steering.vectors.recipe import Recipe
 from workers import hardware
+from workers.edits import Edit
 from workers.engine import ENGINES, ROUNDINGS, Reply, Request, Setup
 from workers.gpus import NVML_ORDER, visible_gpus
 from workers.lora import LoraRecipe, TrainingSample
@@ -31,6 +32,7 @@ REPLIES = pa.schema(
         "error": pa.string(),
         "logprobs": pa.map_(pa.string(), pa.float32()),
         "probabilities": pa.list_(pa.float32()),
+        "is_cut": pa.bool_(),
     }
 )
 
@@ -103,8 +105,9 @@ class Worker:
         memory = min(UNLIMITED if gpu.free is None else gpu.free for gpu in gpus)
         return Description(name, memory, versions)
 
-    def run(self, method: str, *arguments: Any) -> Any:
-        """Call `load`, `answer`, `train` or `extract`. Running out of memory does no lasting harm."""
+    def run(self, method: str, *arguments: Any, note: str = "") -> Any:
+        """Call `load`, `answer`, `side_effects`, `train` or `extract`. Running out of memory does no lasting harm."""
+        print(time.strftime("%H:%M:%S"), note, flush=True)  # Ray's dashboard shows this as the actor's log.
         try:
             return getattr(self, method)(*arguments)
         except Exception as error:
@@ -128,6 +131,14 @@ class Worker:
         with _repeatable(setup.checkpoint) if must_repeat else nullcontext():
             replies = engine.answer(requests)
         return Result(tabulate(replies), time.perf_counter() - start)
+
+    def side_effects(self, setup: Setup, edits: Sequence[Edit]) -> list[float]:
+        from workers.side_effects import divergences
+
+        self.load(setup)
+        engine = self.loaded[setup.key]
+        with _repeatable(setup.checkpoint):
+            return divergences(engine, engine.model.preprocessor, edits)
 
     def train(self, recipe: LoraRecipe, samples: Sequence[TrainingSample]) -> dict[str, bytes]:
         from workers.trainer import Trainer

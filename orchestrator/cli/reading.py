@@ -56,7 +56,7 @@ def report(
     out: Annotated[Path | None, typer.Option(help="By default, reports/ in the warehouse's folder.")] = None,
     root: Root = RESULTS,
 ) -> None:
-    """From stored answers alone, print a job's tables, and write them with its figures as HTML, LaTeX and more."""
+    """From stored answers alone, print a job's verdicts, and write its tables and figures as HTML, LaTeX and more."""
     from warehouse.report import Report
 
     with explained(OSError), warehouse.open(root) as connection:

@@ -37,7 +37,7 @@ def submit(
     limit: Limit = None,
     root: Root = RESULTS,
 ) -> None:
-    """Run whatever of a job is not stored yet, then print its tables."""
+    """Run whatever of a job is not stored yet, then print its results."""
     from orchestrator.cluster.connection import in_ray_job
     from orchestrator.cluster.nodes import Cluster
     from orchestrator.cluster.pool import WorkerError

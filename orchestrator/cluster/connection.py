@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,15 @@ OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERRO
 def in_ray_job() -> bool:
     """Whether `ray job submit` started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def _job_config(listed_as: str | None = None) -> Any:
+    """Ray would have workers import from the current folder, where a user's `steering.py` would hide our package."""
+    from ray.job_config import JobConfig
+
+    is_imported_from = Path.cwd() in {Path(folder).absolute() for folder in sys.path}
+    metadata = {"job_submission_id": listed_as} if listed_as else {}
+    return JobConfig(metadata=metadata, _client_job=not is_imported_from)
 
 
 @contextmanager
@@ -54,7 +64,7 @@ def private_home() -> Iterator[Path]:
 
 
 @contextmanager
-def private_ray() -> Iterator[str]:
+def private_ray(listed_as: str | None = None) -> Iterator[str]:
     """Run a Ray that listens on loopback alone, asks for a token and contacts nobody. Yield where to find it."""
     with private_home() as home:
         import ray
@@ -63,7 +73,12 @@ def private_ray() -> Iterator[str]:
         try:
             with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
                 context = ray.init(
-                    "local", runtime_env=for_workers, _temp_dir=str(home), **hardware.allotment(), **OPTIONS
+                    "local",
+                    job_config=_job_config(listed_as),
+                    runtime_env=for_workers,
+                    _temp_dir=str(home),
+                    **hardware.allotment(),
+                    **OPTIONS,
                 )
             yield f"Ray dashboard: http://{context.dashboard_url} (its token is in {home / 'token'})"
         finally:
@@ -79,7 +94,7 @@ def joined_ray(address: str) -> Iterator[str]:
             yield f"Using Ray at {address}"
             return
         try:
-            context = ray.init(address, **OPTIONS)
+            context = ray.init(address, job_config=_job_config(), **OPTIONS)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise InputError(f"cannot join Ray at {address}: {error}") from error
         try:

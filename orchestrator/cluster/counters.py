@@ -6,6 +6,7 @@ TOTALS = {"answers": "Answers stored", "failures": "Pairs that failed", "retries
 LEVELS = {
     "rate": "Answers a second, lately",
     "remaining": "Pairs that are expected yet",
+    "seconds_left": "Seconds that the job is expected to take yet",
     "workers": "Workers that are ready",
 }
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from orchestrator.cluster.connection import joined_ray, private_ray
+from orchestrator.cluster.dashboard import JobListing
 from orchestrator.cluster.placement import Node, Placement, Resources
 from steering.errors import InputError
 from workers import hardware
@@ -27,18 +28,27 @@ class Cluster(ExitStack):
         super().__init__()
         self.address = address
         self.workers = workers
-        self.say = say
+        self.say_to_user = say
         self.patience = patience
         self.worker_class: type = Worker
         self.connected = False
+        self.job: str | None = None  # the name under which a private Ray's dashboard lists the run
+        self.listing: JobListing | None = None
+
+    def say(self, message: str) -> None:
+        self.say_to_user(message)
+        if self.listing:
+            self.listing.log(message)
 
     @property
     def ray(self) -> Any:
         if not self.connected:
             on_termination = signal.getsignal(signal.SIGTERM)
-            self.say(self.enter_context(joined_ray(self.address) if self.address else private_ray()))
+            self.say(self.enter_context(joined_ray(self.address) if self.address else private_ray(self.job)))
             signal.signal(signal.SIGTERM, on_termination)  # Ray's own would exit without a word.
             self.connected = True
+            if self.job and not self.address:
+                self.listing = JobListing(self.job)
         import ray
 
         return ray

@@ -30,6 +30,15 @@ class Lost(Exception):
     was_running: bool  # so that it may be the cause
 
 
+@dataclass(frozen=True)
+class Call:
+    method: str
+    arguments: tuple[Any, ...]
+    about: str  # its name in Ray's dashboard
+    note: str  # for the worker's log
+    allowance: float  # The worker counts as hung so many seconds after the call's turn has come.
+
+
 class Listener(Protocol):
     def worker_joined(self, number: int, node: str, description: Description) -> None: ...
 
@@ -173,24 +182,22 @@ class WorkerPool:
         except Lost as lost:
             self._count_loss(member, lost)
 
-    async def call(self, number: int, about: str, allowance: float, method: str, arguments: tuple[Any, ...]) -> Any:
-        """Call a method of a worker, which counts as hung `allowance` seconds after its turn has come."""
+    async def call(self, number: int, call: Call) -> Any:
         member = self.members.get(number)
         if not member:
             raise Lost(self.last_loss, was_running=False)
-        reply = member.actor.run.options(name=about).remote(method, *arguments)
+        reply = member.actor.run.options(name=call.about).remote(call.method, *call.arguments, note=call.note)
         try:
             async with member.turn:
-                value = await self._await(member, reply, self.cluster.patience + allowance)
+                value = await self._await(member, reply, self.cluster.patience + call.allowance)
         except Lost as lost:
-            if (
-                method == "answer"
-            ):  # A model, a vector or an adapter that brings workers down costs only its own results.
+            # A model, a vector or an adapter that brings workers down costs only its own results.
+            if call.method == "answer":
                 self._count_loss(member, lost)
             raise
-        if method != "load":
+        if call.method != "load":
             self.losses.clear()
-        self.has_answered |= method == "answer"
+        self.has_answered |= call.method == "answer"
         return value
 
     async def _await(self, member: Member, reply: Any, seconds: float | None) -> Any:
@@ -215,6 +222,8 @@ class WorkerPool:
             reason = f"it raised {type(error.cause).__name__}: {error.cause}"
         except RayError as error:
             reason = f"it ended ({type(error).__name__})"
+            if getattr(error, "actor_init_failed", False):
+                reason = f"it could not start ({str(error).strip().splitlines()[-1]})"
         was_running = member.number in self.members
         if was_running:
             self._lose(member, reason)

@@ -28,7 +28,7 @@ STAND_IN_ANSWERS = ("yes", "no")  # in turn
 ROW_KEYS = {"columns", "seed", "test_share"}
 OWN_KEYS = {"file": {"file", *ROW_KEYS}, "hub": {"repo", "revision", "files", "size", *ROW_KEYS}}
 BENCHMARK_KEYS = {"repo", "revision"}
-SCENE_KEYS = {"size", "seed"}
+SCENE_KEYS = {"size", "seed", "test_share"}
 
 
 @dataclass(frozen=True, eq=False)

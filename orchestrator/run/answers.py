@@ -13,6 +13,7 @@ from orchestrator.run.sweep import Answers, Cells, PairedSweep, Sweep, TuningSwe
 from orchestrator.search.board import Indices
 from orchestrator.studies.stage import Stage
 from steering.metrics import Grade, Rubric, judge, likelihood
+from steering.metrics.reply import is_broken
 from warehouse.writer import Writer, now
 
 IN_STAGE = "JOIN stage_cells USING (cell) JOIN stage_samples USING (input)"
@@ -37,6 +38,7 @@ FAILED = f"SELECT row_, column_ FROM stored.unanswered {IN_STAGE}"
 Scores = tuple[Indices, Indices, NDArray[np.float64]]  # rows, columns, and shares of the best score there is
 
 _assess = lru_cache(maxsize=1 << 16)(Rubric.assess)
+_is_looping = lru_cache(maxsize=1 << 16)(is_broken)
 Logprobs = Iterable[Any]  # for each reply, its answers' log-probabilities as a map
 
 
@@ -45,6 +47,9 @@ def _grades(rubric: Rubric, replies: Sequence[str], logprobs: Logprobs, judged: 
         return [likelihood.assess(rubric, dict(of_reply)) for of_reply in logprobs]
     assess = partial(judge.assess, grades=judged) if rubric.judging else _assess
     grades = {reply: assess(rubric, reply) for reply in set(replies)}
+    for reply, grade in grades.items():
+        if grade and _is_looping(reply):
+            grades[reply] = grade._replace(is_looping=True)
     return [grades[reply] for reply in replies]
 
 
@@ -82,7 +87,7 @@ def store(
         writer.add("failures", keys | {"error": errors, "failed_at": [now()] * len(failed)})
         replies = replies.filter(has_reply)
 
-    said = {name: replies[name] for name in ("reply", "logprobs", "probabilities")}
+    said = {name: replies[name] for name in ("reply", "logprobs", "probabilities", "is_cut")}
     writer.add("replies", _keys(input, runtime, cells[has_reply]) | said | {"margin": pa.nulls(len(replies))})
     texts = replies["reply"].to_pylist()
     shares = {}
@@ -96,6 +101,18 @@ def store(
 
 def _keys(input: int, runtime: str, cells: Cells) -> dict[str, object]:
     return {"cell": cells, "input": np.full(len(cells), input), "runtime": pa.repeat(runtime, len(cells))}
+
+
+def register(stage: Stage, connection: duckdb.DuckDBPyConnection) -> None:
+    """Give a connection the tables that `IN_STAGE` joins."""
+    cells = {"cell": stage.cell_keys, "row_": np.arange(len(stage.cells))}
+    samples = {
+        "input": [sample.key for sample in stage.samples],
+        "rubric": [sample.rubric.key for sample in stage.samples],
+        "column_": np.arange(len(stage.samples)),
+    }
+    connection.register("stage_cells", pa.table(cells))
+    connection.register("stage_samples", pa.table(samples))
 
 
 class StoredStage:
@@ -112,14 +129,7 @@ class StoredStage:
         self.connection = connection
         self.writer = writer
         self.judged = judged or {}
-        cells = {"cell": stage.cell_keys, "row_": np.arange(len(stage.cells))}
-        samples = {
-            "input": [sample.key for sample in stage.samples],
-            "rubric": [sample.rubric.key for sample in stage.samples],
-            "column_": np.arange(len(stage.samples)),
-        }
-        connection.register("stage_cells", pa.table(cells))
-        connection.register("stage_samples", pa.table(samples))
+        register(stage, connection)
 
     def sweep(self) -> Sweep:
         """Return a sweep that goes on from what is stored."""

@@ -14,6 +14,7 @@ from orchestrator.llm.client import CallError
 from orchestrator.llm.grader import Grader, Ungraded
 from orchestrator.run import answers, cost, manifest
 from orchestrator.run.answers import StoredStage
+from orchestrator.run.controls import Controls, is_allowed
 from orchestrator.run.maker import ArtifactMaker
 from orchestrator.run.needs import NeedsFinder
 from orchestrator.run.routines import Routines
@@ -56,6 +57,7 @@ class Coordinator:
         self.selections = manifest.Selections(self.manifest, writer)
         self.started_at = now()
         self.maker = ArtifactMaker(plan, writer, self.scheduler, routines, needs)
+        self.controls = Controls(self.manifest, writer, self.maker.store, self.scheduler, routines, needs)
         self.grader = Grader(plan.spec.judge, writer) if plan.spec.judge else None
         self.judged = self.grader.grades if self.grader else {}
         self.priorities = {study: position for position, study in enumerate(plan.studies)}
@@ -68,11 +70,13 @@ class Coordinator:
         priority = self.priorities[stage.study]
         if not all(map(self.maker.store.holds, stage.recipes)):
             yield from self._make_artifacts(stage, priority)
-        self.begun[stage.place] += 1
         runnable = self._runnable(stage)
+        self.maker.store.keep_relative_vectors(runnable.steerings)
+        if stage.max_side_effect is not None:
+            runnable = yield from self._within_limit(runnable, priority)
+        self.begun[stage.place] += 1
         if stage.groups and not runnable.groups:
             return []
-        self.maker.store.keep_relative_vectors(runnable.steerings)
 
         try:
             yield from self._judge_stored(runnable)
@@ -83,6 +87,38 @@ class Coordinator:
         if queue.failure:
             return self._omit_stage(runnable, queue.failure)
         return self._winners(queue.sweep)
+
+    def test(self, stage: Stage, tuning: Stage | None) -> Steps[list[Cell]]:
+        priority = self.priorities[stage.study]
+        self.routines.start(self._measure_side_effects(stage, priority))
+        tested = yield from self.sweep(stage)
+        if tested:
+            stage = replace(stage, groups=[[cell] for cell in tested])
+            for each in filter(None, (tuning, stage)):
+                self._complain((yield from self.controls.supplement(each, priority)))
+            if tuning:
+                self.controls.fit_bias(tuning, stage)
+        return tested
+
+    def _measure_side_effects(self, stage: Stage, priority: int) -> Steps[None]:
+        yield from self.maker.make(stage.recipes, priority)
+        made = [cell for cell in stage.cells[1:] if all(map(self.maker.store.holds, cell.recipes))]
+        stage = replace(stage, groups=[made])
+        self.maker.store.keep_relative_vectors(stage.steerings)
+        self._complain((yield from self.controls.measure_side_effects(stage, priority)))
+
+    def _within_limit(self, stage: Stage, priority: int) -> Steps[Stage]:
+        """Leave out the cells whose side effect is too large."""
+        failure = yield from self.controls.measure_side_effects(stage, priority)
+        groups = []
+        for group in stage.groups:
+            allowed = [cell for cell in group if is_allowed(cell, stage, self.controls.side_effects)]
+            if failure or not allowed:
+                too_large = f"In {stage.study}, all of a result's cells are above 'max_side_effect'; try smaller alphas"
+                self._omit_group(stage, group, failure or too_large)
+            else:
+                groups.append(allowed)
+        return replace(stage, groups=groups)
 
     def _omit_stage(self, stage: Stage, reason: str) -> list[Cell]:
         for group in stage.groups or [stage.cells]:
@@ -147,10 +183,13 @@ class Coordinator:
     def _omit_group(self, stage: Stage, group: Sequence[Cell], reason: str) -> None:
         self._omit(stage.labels | group[0].labels | {"params": group[0].fixed_params}, reason)
 
-    def _omit(self, labels: dict[str, Any], reason: str) -> None:
-        if reason not in self.omitted:
+    def _complain(self, reason: str | None) -> None:
+        if reason and reason not in self.omitted:
             self.say(f"{reason}\nThe rest of the job goes on.")
-        self.omitted[reason] = None
+            self.omitted[reason] = None
+
+    def _omit(self, labels: dict[str, Any], reason: str) -> None:
+        self._complain(reason)
         run = {"manifest": self.manifest, "started_at": self.started_at}
         self.writer.add_rows("omissions", [labels | run | {"reason": reason}])
 

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from orchestrator.studies.cells import Borrowing, Cell, Finetuning, ImageKnockout, Steering
 from orchestrator.studies.stage import Stage
+from steering.datasets import neutral
 from steering.datasets.samples import Sample
 from steering.models.checkpoint import Checkpoint
 from workers.engine import LOAD_KERNELS_AFTER_SECONDS, Setup
@@ -20,6 +21,7 @@ FIXED_BATCH = 8  # test replies that are decoded in that time
 MOST_VISIT_COST = 25  # pairs. An estimate far too high would distort every measured pace.
 TRAINING_IN_PASSES = 4  # forwards and backwards, through plain modules
 EXTRACTION_SECONDS = 2  # for one recipe
+NEUTRAL_TOKENS = 40  # of a neutral prompt and its reply
 SAE_BYTES = 500e6
 START_SECONDS = 15
 VLLM_START_SECONDS = 150
@@ -102,6 +104,13 @@ def _images(stage: Stage) -> int:
 def answering(stage: Stage, pairs: int) -> float:
     pair, visit = pair_and_visit(stage)
     return pair * (pairs + visit * min(pairs, _images(stage)))
+
+
+def side_effects(setup: Setup, cells: int) -> float:
+    model = setup.checkpoint
+    image_tokens = model.family.image_tokens(model.config, setup.processor) if model.family.sees else 0
+    one_pass = _reading(setup, image_tokens + NEUTRAL_TOKENS) + model.depth * BLOCK_SECONDS
+    return len(neutral.TEXTS) * (1 + cells) * one_pass
 
 
 def loading(model: Checkpoint, engine: str = "") -> float:

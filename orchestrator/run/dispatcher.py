@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from orchestrator.cluster.nodes import Cluster
 from orchestrator.cluster.placement import Resources
-from orchestrator.cluster.pool import Lost, WorkerPool
+from orchestrator.cluster.pool import Call, Lost, WorkerPool
 from orchestrator.cluster.transfers import Downloaders
 from orchestrator.run import cost
 from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.prefetch import Download
-from orchestrator.run.progress import Tally
+from orchestrator.run.progress import Tally, WorkerTally
 from orchestrator.run.sweep import Sweep
 from orchestrator.run.work import Assignment, SweepQueue, Task, Visit
 from steering.datasets.samples import Sample
@@ -70,6 +70,7 @@ class Dispatcher:
 
     def worker_joined(self, number: int, node: str, description: Description) -> None:
         self.scheduler.worker_joined(number, node, description)
+        self.tally.workers[number] = WorkerTally()
         too_large = [
             f"{name} ({size / 1e9:.1f} GB)" for name, size in self.memories.items() if size > description.memory
         ]
@@ -86,6 +87,7 @@ class Dispatcher:
 
     def worker_left(self, number: int) -> None:
         self.scheduler.worker_left(number)
+        del self.tally.workers[number]
         self.step()
 
     def pool_is_steady(self) -> None:
@@ -121,13 +123,20 @@ class Dispatcher:
         """`extra` is how many seconds the call may take besides its estimate."""
         load_seconds = assignment.work.needs.load_seconds if assignment.loads else 0
         allowance = cost.allowance(assignment.seconds, load_seconds) + extra
+        worker = self._tally_of(assignment)
+        worker.doing = about
+        note = f"{worker}. The whole job: {self.tally}"
         try:
-            result = await self.pool.call(assignment.worker.number, about, allowance, method, arguments())
+            result = await self.pool.call(assignment.worker.number, Call(method, arguments(), about, note, allowance))
         except (InputError, SampleError) as error:
             raise _Refused(error) from error
         if isinstance(result, OutOfMemory):
             raise _TooSmall(result)
         return result
+
+    def _tally_of(self, assignment: Assignment) -> WorkerTally:
+        """Its worker may have left by now."""
+        return self.tally.workers.get(assignment.worker.number, WorkerTally())
 
     async def _run_task(self, assignment: Assignment, task: Task) -> None:
         if assignment.loads or task.method == "train":  # A backbone's many extractions get one line.
@@ -158,7 +167,8 @@ class Dispatcher:
             stage = queue.sweep.stage
             setup = stage.subject.setup
             compiling = cost.compile_allowance(setup, unit.worker.busy_seconds)
-            result: Result = await self._call(unit, f"answer {stage}", compiling, "answer", lambda: (setup, requests))
+            about = f"answer {stage} for {stage.study}"
+            result: Result = await self._call(unit, about, compiling, "answer", lambda: (setup, requests))
             seconds = result.seconds
             start = 0
             for request in requests:
@@ -168,8 +178,9 @@ class Dispatcher:
         await self.coordinator.judge(unit, replies)
         answers = [self.coordinator.store(unit, visit, replies[visit.input]) for visit in unit.visits]
         self.scheduler.unit_done(unit, answers, seconds)
-        self.tally.failed += sum(table["reply"].null_count for table in replies.values())
-        self.tally.pairs.add(unit.pairs, seconds or 0)
+        for tally in (self.tally, self._tally_of(unit)):
+            tally.failed += sum(table["reply"].null_count for table in replies.values())
+            tally.pairs.add(unit.pairs, seconds or 0)
         self.tally.work.add(unit.estimate, seconds or 0)
 
     def _request(self, visit: Visit) -> Request:

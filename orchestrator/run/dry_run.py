@@ -10,6 +10,7 @@ import numpy as np
 from orchestrator.run import cost
 from orchestrator.run.answers import StoredStage
 from orchestrator.run.artifacts import ArtifactStore
+from orchestrator.run.controls import has_side_effect, is_allowed, older_pairs, side_effects_in
 from orchestrator.run.downloads import Downloads
 from orchestrator.run.preflight import unjudged
 from orchestrator.search import SEARCHES
@@ -63,6 +64,8 @@ class DryRun:
         self.store = store
         self.stages: list[tuple[Stage, Count]] = []
         self.counted: dict[tuple[int, str], set[int]] = defaultdict(set)  # cells, by their samples' key and search
+        self.side_effects = side_effects_in(connection)
+        self.lacks_controls = False
         self.outcomes: dict[Experiment, list[Choice]] = {}
         for experiment in plan.experiments:
             for _ in self._run(experiment):
@@ -74,6 +77,10 @@ class DryRun:
     def sweep(self, stage: Stage) -> Steps[list[Cell]]:
         yield from ()
         stage = self.store.without_empty_vectors(stage)
+        if stage.max_side_effect is not None:
+            self._look_for_side_effects(stage)
+            groups = [[cell for cell in group if is_allowed(cell, stage, self.side_effects)] for group in stage.groups]
+            stage = replace(stage, groups=[group for group in groups if group])
         stored = StoredStage(stage, self.connection)
         totals, retries = self._totals(stored)
         search = SEARCHES.load(stage.search)
@@ -93,6 +100,15 @@ class DryRun:
         count.expected = _pairs_left(search.expected, totals, retries, run_earlier)
         count.answering_seconds = cost.answering(stage, count.expected)
         return [stage.cells[totals.leader(group)] for group in totals.groups]
+
+    def test(self, stage: Stage, tuning: Stage | None) -> Steps[list[Cell]]:
+        self._look_for_side_effects(stage)
+        for each in filter(None, (tuning, stage)):
+            self.lacks_controls |= any(must_run for *_, must_run in older_pairs(each, self.connection))
+        return (yield from self.sweep(stage))
+
+    def _look_for_side_effects(self, stage: Stage) -> None:
+        self.lacks_controls |= any(cell.key not in self.side_effects for cell in stage.cells if has_side_effect(cell))
 
     def _totals(self, stored: StoredStage) -> tuple[Totals, np.ndarray]:
         """Add up each cell's stored answers, and count its pairs that failed and will run again."""
@@ -141,7 +157,8 @@ def _pairs_left(count: Callable[[Totals], int], totals: Totals, retries: np.ndar
 def dry_run(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) -> list[Grid | str]:
     """Return tables of the stages, the studies and the models' memory, and a sentence that sums them up."""
     store = ArtifactStore(folder, connection)
-    stages = DryRun(plan, connection, store).stages
+    run = DryRun(plan, connection, store)
+    stages = run.stages
     downloads = Downloads(plan, store)
     by_study: dict[str, Count] = {study: Count() for study in plan.studies}
     whole = Count()
@@ -161,7 +178,7 @@ def dry_run(plan: Plan, folder: Folder, connection: duckdb.DuckDBPyConnection) -
     header = ("study", "requested", "stored", "to run", HOURS[plan.device], "download")
     shown.append(Grid(header, rows, f"{plan.name}: studies"))
     shown.append(_memory_table(plan))
-    return [*shown, _summary(plan, whole, judged, store, downloads)]
+    return [*shown, _summary(plan, whole, judged, run, downloads)]
 
 
 def _stage_table(plan: Plan, stages: Sequence[tuple[Stage, Count]]) -> Grid:
@@ -182,10 +199,13 @@ def _memory_table(plan: Plan) -> Grid:
     return Grid(header, rows, f"{plan.name}: memory, for one model at a time on each worker")
 
 
-def _summary(plan: Plan, whole: Count, judged: int, store: ArtifactStore, downloads: Downloads) -> str:
+def _summary(plan: Plan, whole: Count, judged: int, run: DryRun, downloads: Downloads) -> str:
+    store = run.store
     has_readings = all(store.holds(reading.recipe) for reading in plan.readings)
     if not whole.to_run and not plan.missing and has_readings:
-        return "Everything is stored."
+        return (
+            "Every answer is stored, but some controls are to run." if run.lacks_controls else "Everything is stored."
+        )
     count = f"{whole.to_run:,} answers to run"
     if whole.expected < whole.to_run:
         count = f"At most {count}, and probably about {whole.expected:,}"

@@ -23,6 +23,7 @@ CELLS = f"""
     SELECT DISTINCT cell_id, {", ".join(KEYS)}, vector, params::VARCHAR AS params, selected_on NOT NULL AS is_chosen
     FROM requests WHERE is_current AND vector LIKE '%.safetensors' ORDER BY ALL
 """
+SCALES = "A raw vector is as its method made it. A relative one is scaled to the length of the model's hidden states."
 RESOLVED = "SELECT resolved::VARCHAR FROM studies WHERE job = ? AND study = ?"
 
 
@@ -47,11 +48,13 @@ class StoredVectors:
             if vector.layers:
                 span = "..".join(map(str, sorted({vector.layers[0], vector.layers[-1]})))
                 used_as = ", ".join(sorted(users[file.name])) or "no cell now"
-                vectors.append([name, span, str(vector.width), used_as])
-        cells = [[cell["cell_id"], *(figure(cell[key]) for key in KEYS)] for cell in self.chosen]
+                vectors.append([name, _scale(name), span, str(vector.width), used_as])
+        cells = [
+            [cell["cell_id"], *(figure(cell[key]) for key in KEYS), _scale(cell["vector"])] for cell in self.chosen
+        ]
         return [
-            Grid(("vector", "layers", "width", "used as"), vectors, "Vectors"),
-            Grid(("cell", *KEYS), cells, "Chosen cells"),
+            Grid(("vector", "scale", "layers", "width", "used as"), vectors, "Vectors", SCALES),
+            Grid(("cell", *KEYS, "scale"), cells, "Chosen cells"),
         ]
 
     def take(self, what: str) -> VectorFile:
@@ -97,6 +100,10 @@ class StoredVectors:
             "dtype": model["dtype"],
             "model_type": model.get("model_type", "unknown"),
         }
+
+
+def _scale(vector: str) -> str:
+    return "relative" if "-relative-" in vector else "raw"
 
 
 def put(folder: Folder, source: Path) -> Path:

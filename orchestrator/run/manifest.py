@@ -9,6 +9,7 @@ from typing import Any
 
 import duckdb
 
+from orchestrator.run.labels import AnswerLabels
 from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Slot, Stage
 from steering.datasets.pictures import Picture
@@ -34,7 +35,7 @@ def declare(plan: Plan, writer: Writer) -> int:
         "cells": [
             stage.labels | cell.labels | {"search": stage.search} for stage in plan.stages for cell in stage.cells
         ],
-        "samples": [stage.labels | _columns(sample) for stage in splits for sample in stage.samples],
+        "samples": [row for stage in splits for row in _samples(stage)],
         "readings": [vars(reading) | {"recipe": reading.recipe.file_name} for reading in plan.readings],
         "slots": [_slot(plan, position, slot) for position, slot in enumerate(slots)],
         "studies": [_study(plan, name) for name in plan.studies],
@@ -114,6 +115,11 @@ def _slot(plan: Plan, position: int, slot: Slot) -> dict[str, Any]:
         "tuned_on": slot.tuning.dataset,
         "tuning_source": sources.get(slot.tuning.dataset, "study"),
     }
+
+
+def _samples(stage: Stage) -> Rows:
+    labels = AnswerLabels(stage.samples)
+    return [stage.labels | _columns(sample) | labels.columns(sample) for sample in stage.samples]
 
 
 def _columns(sample: Sample) -> dict[str, Any]:

@@ -59,6 +59,17 @@ class WorkDone:
 
 
 @dataclass
+class WorkerTally:
+    doing: str = "starting"
+    pairs: Pace = field(default_factory=Pace)
+    failed: int = 0
+
+    def __str__(self) -> str:
+        answered = self.pairs.total - self.failed
+        return f"{self.doing}; {answered:,} answered, {self.failed:,} failed, {self.pairs.rate or 0:,.1f}/s"
+
+
+@dataclass
 class Tally:
     pairs: Pace = field(default_factory=Pace)
     work: WorkDone = field(default_factory=WorkDone)
@@ -69,6 +80,7 @@ class Tally:
     share_done: float = 0.0  # It never falls.
     leading: str | None = None
     downloads: list[Transfer] = field(default_factory=list)
+    workers: dict[int, WorkerTally] = field(default_factory=dict)  # by number
 
     @property
     def answered(self) -> int:
@@ -80,6 +92,12 @@ class Tally:
         self.seconds_left = self.work.seconds_for(work, workers)
         if self.work.total:
             self.share_done = max(self.share_done, self.work.total / (self.work.total + work))
+
+    def in_full(self) -> str:
+        """The whole job on one line, and then each worker."""
+        time_left = f", {duration(self.seconds_left)} left" if self.seconds_left else ""
+        workers = [f"Worker {number}: {worker}" for number, worker in self.workers.items()]
+        return "\n".join([f"{self.share_done:.0%}{time_left}: {self}", *workers])
 
     def __str__(self) -> str:
         parts = [f"{self.answered:,} answered"]

@@ -16,7 +16,7 @@ from orchestrator.run.dry_run import DryRun
 from orchestrator.run.estimate import JobEstimate
 from orchestrator.run.needs import NeedsFinder
 from orchestrator.run.preflight import ready_plan
-from orchestrator.run.progress import Display, Tally
+from orchestrator.run.progress import LINE_SECONDS, Display, Tally
 from orchestrator.run.routines import Routines
 from orchestrator.run.sweep import TuningSweep
 from orchestrator.studies.plan import Options, Plan
@@ -37,6 +37,7 @@ class Outcome:
 
 def run_job(job: Path, options: Options, root: Path, cluster: Cluster, display: Display) -> Outcome:
     plan = ready_plan(job, cluster.hardware(), options, root, display.say)
+    cluster.job = plan.name
     with writing(root) as writer:
         return asyncio.run(Submission(plan, writer, cluster, display).run())
 
@@ -45,9 +46,11 @@ class Submission:
     def __init__(self, plan: Plan, writer: Writer, cluster: Cluster, display: Display) -> None:
         self.writer = writer
         self.display = display
+        self.cluster = cluster
+        self.logged_at = time.monotonic()
         self.tasks = asyncio.TaskGroup()
         needs = NeedsFinder(is_local=not cluster.address)
-        self.coordinator = Coordinator(plan, writer, Routines(self._spawn), needs, display.say)
+        self.coordinator = Coordinator(plan, writer, Routines(self._spawn), needs, cluster.say)
         self.dispatcher = Dispatcher(self.coordinator, cluster, self.tasks)
         self.counters: Counters | None = None
         self.software_noted: set[tuple[str, str, str]] = set()
@@ -103,6 +106,7 @@ class Submission:
                 self.dispatcher.tally.downloads = await self.dispatcher.downloaders.progress()
                 self.display.show(self.dispatcher.tally)
                 self._export_counters()
+                self._show_in_dashboard()
             if time.monotonic() > last_ingest + INGEST_SECONDS:
                 is_held = not self.writer.ingest()
                 last_ingest = time.monotonic()
@@ -115,9 +119,18 @@ class Submission:
             self.counters = Counters(self.coordinator.plan.name)
         if self.counters:
             totals = {"answers": tally.answered, "failures": tally.failed, "retries": tally.retried}
-            self.counters.export(
-                totals, {"rate": tally.pairs.rate or 0, "remaining": tally.remaining, "workers": workers}
-            )
+            left = {"remaining": tally.remaining, "seconds_left": tally.seconds_left or 0}
+            self.counters.export(totals, left | {"rate": tally.pairs.rate or 0, "workers": workers})
+
+    def _show_in_dashboard(self) -> None:
+        listing = self.cluster.listing
+        if not listing:
+            return
+        progress = self.dispatcher.tally.in_full()
+        listing.show(progress)
+        if time.monotonic() > self.logged_at + LINE_SECONDS:
+            self.logged_at = time.monotonic()
+            listing.log(progress)
 
     def _note(self, state: str) -> None:
         """Bring the tally up to date, and store it with what any new workers are running."""

@@ -27,6 +27,10 @@ class Runner(Protocol):
         """Have the stage answered, and return the winner of each of its groups that could run."""
         ...
 
+    def test(self, stage: Stage, tuning: Stage | None) -> Steps[list[Cell]]:
+        """Sweep a test stage whose cells are results, and get their controls. `tuning` is of the same dataset."""
+        ...
+
     def read(self, readings: Sequence[Reading]) -> Steps[None]: ...
 
     def select(self, stage: Stage, choices: Sequence[Choice]) -> None:
@@ -83,7 +87,7 @@ class Selection(Experiment):
         tuning, test = self.stages
         winners = yield from runner.sweep(tuning)
         choices = [Choice(cell, tuning.split, tuning.dataset, tuning.search) for cell in winners]
-        yield from contest(runner, test, [[choice] for choice in choices])
+        yield from put_to_test(runner, test, choices, tuning)
         return choices
 
 
@@ -98,7 +102,7 @@ class Given(Selection):
     def run(self, runner: Runner) -> Steps[list[Choice]]:
         [test] = self.stages
         choices = [Choice(cell, "none", test.dataset, "none") for group in test.groups for cell in group]
-        tested = yield from contest(runner, test, [[choice] for choice in choices])
+        tested = yield from put_to_test(runner, test, choices)
         return [choice for choice in choices if choice.cell in tested]
 
 
@@ -107,3 +111,11 @@ def contest(runner: Runner, stage: Stage, groups: Sequence[Sequence[Choice]]) ->
     runner.select(stage, [choice for group in groups for choice in group])
     cells = [[choice.cell for choice in group] for group in groups]
     return (yield from runner.sweep(replace(stage, groups=cells)))
+
+
+def put_to_test(
+    runner: Runner, stage: Stage, choices: Sequence[Choice], tuning: Stage | None = None
+) -> Steps[list[Cell]]:
+    """Run choices on a test stage, and return those that could run."""
+    runner.select(stage, choices)
+    return (yield from runner.test(replace(stage, groups=[[choice.cell] for choice in choices]), tuning))

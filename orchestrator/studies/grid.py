@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator, PositiveInt, StrictBool
+from pydantic import Field, PlainValidator, PositiveFloat, PositiveInt, StrictBool
 
 from orchestrator.job.dataset import Dataset
 from orchestrator.job.resolved import Subject
@@ -49,6 +49,8 @@ class Study(StudySpec):
     span: Several[Annotated[Span, PlainValidator(_span, json_schema_input_type=Span)]] = Field(default=[1])
     keep_norm: StrictBool = False
     by: ColumnName | None = None
+    control: Literal["random"] | None = None
+    max_side_effect: PositiveFloat | None = None
     like: Several[str] | None = None
     seeds: PositiveInt = 3
     instructions: PositiveInt | None = None
@@ -60,6 +62,8 @@ def design(context: StudyContext, study: Study) -> Iterator[Selection]:
     context.known("targets", TARGETS.what, study.targets, TARGETS.entries)
     context.known("search", SEARCHES.what, [study.search], SEARCHES.entries)
     methods = context.methods("methods", study.methods, GRID_METHODS)
+    if study.control and study.control not in methods:
+        methods.append(study.control)
     _check_settings(context, study, methods)
     listed = context.concepts(study.concepts or [])
     subjects = context.subjects(study.models)
@@ -94,6 +98,12 @@ def _check_settings(context: StudyContext, study: Study, methods: Sequence[str])
         context.needs_hooks("replacement, or vectors that differ for each sample")
     if study.operation in ("ablate", "clamp") or study.keep_norm:
         context.needs_hooks("'ablate', 'clamp' or 'keep_norm'")
+    if study.max_side_effect:
+        context.needs_hooks("'max_side_effect'")
+    if study.max_side_effect and (has_donors or "prompt" in methods):
+        context.complain("prompts, task_vector and diff_mean have no side effect to measure", "max_side_effect")
+    if study.control and not any(method in VECTOR_METHODS or is_plugin(method) for method in methods):
+        context.complain("random vectors are a control only for methods that make one vector", "control")
     if study.relative and (has_donors or not study.alphas):
         needs = "this needs the study's own 'alphas', and vectors that are the same for each sample"
         context.complain(needs, "relative")
@@ -108,9 +118,11 @@ def _experiment(
 ) -> Selection:
     test = context.stage(subject, dataset, "test")
     if not dataset.split("train") and all(len(group) <= 1 for group in groups):
+        if study.max_side_effect:
+            context.complain(f"nothing is chosen on {dataset.name}, so no cell can be left out", "max_side_effect")
         return Given([replace(test, groups=groups)])
     train = context.stage(subject, dataset, "train")
-    return Selection([replace(train, groups=groups, search=study.search), test])
+    return Selection([replace(train, groups=groups, search=study.search, max_side_effect=study.max_side_effect), test])
 
 
 def _size(study: Study, subject: Subject, method: str) -> int:
@@ -122,10 +134,15 @@ def _size(study: Study, subject: Subject, method: str) -> int:
     return points * study.seeds if method == "random" else points
 
 
+def _meant(study: Study, concept: Concept, method: str) -> str:
+    """The default method of a concept that has only a vector is to import it."""
+    return method if concept.has_examples or "methods" in study.model_fields_set else IMPORTED
+
+
 def _groups(context: StudyContext, study: Study, subject: Subject, concept: Concept, method: str) -> list[list[Cell]]:
     """Return the groups of cells from each of which one is chosen."""
-    if method != "prompt" and not concept.has_examples and "methods" not in study.model_fields_set:
-        method = IMPORTED
+    if method != "random":
+        method = _meant(study, concept, method)
     groups: Iterable[Sequence[Steering | Borrowing | Prompting]]
     if method == "prompt":
         texts = _instructions(context, study, concept)
@@ -180,7 +197,8 @@ def _controls(
     context: StudyContext, study: Study, subject: Subject, concept: Concept, layers: list[int]
 ) -> Iterator[tuple[dict[int, Recipe], list[float]]]:
     """For each seed, a random vector with the length and the alphas of each kind of real one."""
-    real = study.like or [m for m in study.methods if m in VECTOR_METHODS or is_plugin(m)] or ["mean_shift"]
+    swept = [_meant(study, concept, m) for m in study.methods if m in VECTOR_METHODS or is_plugin(m)]
+    real = study.like or swept or ["mean_shift"]
     alphas: dict[str | None, list[float]] = {}
     for method in context.methods("like", real, VECTOR_METHODS):
         length = None if method in UNIT_LENGTH else method

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from orchestrator.job.resolved import Subject
 from orchestrator.job.schema import Layers, Several
 from orchestrator.search import SEARCHES
-from orchestrator.studies import Experiment, Runner, Steps, contest
+from orchestrator.studies import Experiment, Runner, Steps, put_to_test
 from orchestrator.studies.cells import Borrowing, Cell, Prompting, Steering
 from orchestrator.studies.context import DONORS, StudyContext, StudySpec
 from orchestrator.studies.stage import Choice, Slot, Stage
@@ -63,7 +63,7 @@ class Judging(Experiment):
         winners = yield from runner.sweep(selection)
         choices = [Choice(cell, "none", test.dataset, "full") for cell in test.cells[1:]]
         choices += [Choice(cell, "train", test.dataset, selection.search) for cell in winners]
-        yield from contest(runner, test, [[choice] for choice in choices])
+        yield from put_to_test(runner, test, choices, selection)
         return sorted(choices, key=lambda choice: METHODS.index(choice.cell.labels["method"]))
 
 

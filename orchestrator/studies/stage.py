@@ -26,6 +26,7 @@ class Stage:
     samples: Sequence[Sample]
     groups: Sequence[Sequence[Cell]] = ()  # each in the order that breaks ties
     search: str = "full"
+    max_side_effect: float | None = None  # A cell with a larger one is left out.
 
     @cached_property
     def cells(self) -> list[Cell]:

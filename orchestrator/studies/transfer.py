@@ -8,7 +8,7 @@ from itertools import product
 from pydantic import Field
 
 from orchestrator.job.schema import ColumnName, Several
-from orchestrator.studies import Experiment, Runner, Selection, Steps, contest
+from orchestrator.studies import Experiment, Runner, Selection, Steps, contest, put_to_test
 from orchestrator.studies.cells import Cell
 from orchestrator.studies.context import StudyContext, StudySpec
 from orchestrator.studies.stage import Choice, Slot
@@ -44,7 +44,7 @@ class Transfer(Experiment):
             winners = yield from contest(runner, validation[0], contested)
             won = [choice for group in contested for choice in group if choice.cell in winners]
             choices += [replace(choice, selected_on="validation") for choice in won]
-        yield from contest(runner, test, [[choice] for choice in choices])
+        yield from put_to_test(runner, test, choices, validation[0] if contested else None)
         return choices
 
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 from functools import partial
 from itertools import count, product
+from math import ceil
 from typing import Any, NamedTuple
 
 import PIL
@@ -23,7 +24,6 @@ RELATIONS = (
     ("Is the {} to the left or to the right of the {}?", ("left", "right")),
     ("Is the {} above or below the {}?", ("above", "below")),
 )
-TEST_ONE_IN = 4
 MOST_DRAWN_BY_A_PLAN = 1000
 
 
@@ -45,21 +45,23 @@ def spatial(settings: Settings) -> list[Item]:
 
 
 def _generate(paint: Painter, settings: Settings) -> list[Item]:
-    """Scene i depends on the seed and i alone, so a larger set starts with the smaller one. Every fourth is test."""
-    size = min(settings.size, TEST_ONE_IN * (settings.limit or settings.size))
+    """Scene i and its split do not depend on the size, so a larger set starts with the smaller one."""
+    share = settings.test_share
+    rarer_share = min(share, 1 - share) or 1
+    size = min(settings.size, ceil((settings.limit or settings.size) / rarer_share))
     subject = ("scenes", VERSION, PIL.__version__, paint.__name__, settings.seed, size)
     if size <= MOST_DRAWN_BY_A_PLAN:
         drawn = _distinct_scenes(paint, settings.seed, size)
     elif settings.fetch or is_remembered(subject):
         drawn = remembered(subject, partial(_distinct_scenes, paint, settings.seed, size))
     else:
-        test = size // TEST_ONE_IN
+        test = int(size * share)
         raise NotFetched({"train": min(size - test, settings.limit or size), "test": test}, nbytes=0)
 
     items = []
     for number, (image, seed, (question, answer, choices)) in enumerate(drawn, 1):
         picture = Picture(image, partial(_png, paint, seed))
-        split = "train" if number % TEST_ONE_IN else "test"
+        split = "test" if int(number * share) > int((number - 1) * share) else "train"
         items.append(Item(str(number), (picture,), question, (answer,), tuple(choices), split, f"scene {number}"))
     return items
 

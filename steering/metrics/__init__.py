@@ -33,6 +33,7 @@ class Grade(NamedTuple):
     score: float
     parsed: str | None = None  # what the reply was taken to say
     recall: float | None = None  # of the gold answers, where they are things that a reply should name
+    is_looping: bool = False
 
 
 UNPARSED = Grade("unparsed", 0.0)

@@ -30,7 +30,7 @@ def test_table_one_has_tokens_down_and_methods_across(tmp_path):
         ["", "image", "missing", ""],
         ["", "prompting", "50.0 (+0.0)", "50.0 (+0.0)"],
     ]
-    assert [[width for _, _, width in grid.cells(row)] for row in (0, 1)] == [[1, 1, 2], [1, 1, 1, 1]]
+    assert [bool(grid.room_for_gain(row, 2)) for row in (0, 1)] == [True, False]
     assert "one-sided exact paired (McNemar) test" in grid.caption
 
 
@@ -146,4 +146,11 @@ def test_a_new_report_removes_its_own_stale_files_and_no_others(tmp_path):
         with Job().result(*CLEAR, study=study).open(tmp_path) as connection:
             folder = Report(connection, "j").write(tmp_path / "out").parent
         (folder / "tables/mine.tex").touch()
-    assert {file.stem for file in folder.glob("tables/*.tex")} == {"mine", "new", "new-cells", "new-checks"}
+    assert {file.stem for file in folder.glob("tables/*.tex")} == {
+        "mine",
+        "overview",
+        "new",
+        "new-cells",
+        "new-checks",
+        "new-replies",
+    }

@@ -17,3 +17,33 @@ CREATE TABLE stored.judgments (
     verdict VARCHAR NOT NULL,
     judged_at TIMESTAMP NOT NULL
 );
+
+ALTER TABLE stored.replies ADD COLUMN is_cut BOOLEAN;
+ALTER TABLE stored.scores ADD COLUMN is_looping BOOLEAN;
+ALTER TABLE stored.samples ADD COLUMN answer_labels MAP(VARCHAR, VARCHAR);
+ALTER TABLE stored.samples ADD COLUMN gold_label VARCHAR;
+
+CREATE TABLE stored.supplements (
+    cell BIGINT NOT NULL,
+    input BIGINT NOT NULL,
+    logprobs MAP(VARCHAR, FLOAT),
+    is_cut BOOLEAN NOT NULL
+);
+
+CREATE TABLE stored.side_effects (
+    cell BIGINT NOT NULL,
+    prompts INTEGER NOT NULL,
+    divergence DOUBLE NOT NULL
+);
+
+CREATE TABLE stored.offsets (
+    manifest BIGINT NOT NULL,
+    study VARCHAR NOT NULL,
+    model VARCHAR NOT NULL,
+    dataset VARCHAR NOT NULL,
+    offsets MAP(VARCHAR, DOUBLE) NOT NULL,
+    favoured VARCHAR,
+    samples VARCHAR[] NOT NULL,
+    scores DOUBLE[] NOT NULL,
+    fitted_at TIMESTAMP NOT NULL
+);

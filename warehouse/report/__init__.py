@@ -15,10 +15,9 @@ from warehouse import query
 from warehouse.database import TABLES
 from warehouse.display import Grid, escape
 from warehouse.folder import commit
-from warehouse.report import breakdown, details, findings, latex, layouts, similarity
+from warehouse.report import answers, breakdown, details, findings, latex, layouts, similarity, verdicts
 from warehouse.report.rows import fetch
 
-MOST_DETAILS_PRINTED = 40  # results
 PAGE = "index.html"
 STAMP = ".contents.json"
 
@@ -32,25 +31,32 @@ class Report:
         averages = fetch(connection, "FROM averages WHERE job = ?", job) if averaged else []
         public = any(entry.source.startswith("cv_") or entry.tuning_source.startswith("cv_") for entry in self.entries)
         compared = fetch(connection, "FROM comparison WHERE job = ? ORDER BY position", job) if public else []
+        self.results = verdicts.main_results(self.entries)
         self.sections = {
-            "Results": [*layouts.tables(self.entries, averages), *similarity.accuracies(connection, job, self.entries)],
-            "Breakdowns": list(breakdown.tables(connection, job, self.entries)),
+            "Verdicts": [verdicts.overview(self.results)] if self.results else [],
             "Warnings": list(findings.warnings(connection, job)),
+            "Results": list(layouts.tables(self.entries, averages)),
+            "Breakdowns": list(breakdown.tables(connection, job, self.entries)),
+            "Answers": list(answers.tables(connection, job, self.results)),
             "Beside the paper": list(layouts.comparisons(compared, self.entries)),
             "Cells and checks": list(details.tables(self.entries)),
-            "Other studies": [*findings.tables(connection, job), *similarity.alignments(connection, job)],
+            "Other studies": [
+                *similarity.accuracies(connection, job, self.entries),
+                *similarity.alignments(connection, job),
+                *findings.tables(connection, job),
+            ],
         }
 
     def summary(self) -> Iterator[Grid | str]:
-        """For a terminal."""
-        for name, grids in self.sections.items():
-            if (
-                name in ("Results", "Breakdowns", "Warnings", "Other studies")
-                or len(self.entries) <= MOST_DETAILS_PRINTED
-            ):
-                yield from grids
-            elif grids:
-                yield f"{name}: {len(grids)} more tables are in the report."
+        """For a terminal. Studies that choose no cell show their tables only if there is nothing else."""
+        yield from self.sections["Warnings"]
+        if not self.results:
+            yield from self.sections["Other studies"]
+        elif len(self.results) > verdicts.MOST_LISTED:
+            yield verdicts.counts(self.results)
+        else:
+            yield from self.sections["Verdicts"]
+            yield from verdicts.sentences(self.results)
 
     def write(self, folder: Path) -> Path:
         """Bring the folder up to date, and return the page. Only files that an earlier report wrote are removed."""
@@ -83,7 +89,7 @@ class Report:
         tables = dict(zip(_file_names("tables", (grid.name for grid in grids)), grids, strict=True))
         drawn = dict(zip(_file_names("figures", (picture.name for picture in pictures)), pictures, strict=True))
         for name, grid in tables.items():
-            yield f"{name}.tex", latex.table(grid)
+            yield f"{name}.tex", latex.table(grid, label=name.removeprefix("tables/"))
             yield f"{name}.csv", _csv([grid.flat_header, *grid.rows])
         for name, picture in drawn.items():
             yield from ((f"{name}.{kind}", data) for kind, data in picture.files.items())
@@ -91,8 +97,13 @@ class Report:
             values = (["" if value is None else str(value) for value in vars(e).values()] for e in self.entries)
             yield "entries.csv", _csv([vars(self.entries[0]), *values])
         images = (f"![]({name}.png)\n\n{escape(picture.caption)}\n" for name, picture in drawn.items())
-        yield "report.md", "\n".join([f"# {escape(self.job)}\n", *(grid.markdown() for grid in grids), *images])
-        yield "report.tex", latex.document(self.job, [*tables], [(name, p.caption) for name, p in drawn.items()])
+        sentences = verdicts.sentences(self.results)
+        opening = [f"# {escape(self.job)}\n", *(f"{escape(sentence)}\n" for sentence in sentences)]
+        yield "report.md", "\n".join([*opening, *(grid.markdown() for grid in grids), *images])
+        yield (
+            "report.tex",
+            latex.document(self.job, sentences, [*tables], [(name, p.caption) for name, p in drawn.items()]),
+        )
         yield PAGE, page.render(self.connection, self.job, self.entries, self.sections, pictures)
 
 

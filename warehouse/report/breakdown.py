@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import duckdb
 
 from warehouse.display import Grid, figure
-from warehouse.report.rows import MISSING, Row, fetch, grouped, with_gain
+from warehouse.report.rows import MISSING, Row, fetch, grouped, scores_caption, with_gain
 
 PARTS = "FROM breakdown WHERE job = ? ORDER BY try_cast(value AS DOUBLE), value"
-CAPTION = "Test scores, with the gain over the baseline. The parts are not tested for significance."
+CAPTION = "The gain over the baseline is in brackets. The parts are not tested for significance."
 MOST_COLUMNS = 6  # of results, in one table
 
 
@@ -32,4 +32,10 @@ def _table(results: Sequence[tuple[Row, list[Row]]], names_concepts: bool) -> Gr
         for row, part in zip(rows, parts, strict=True):
             row.append(with_gain(part.score, part.gain))
     title = f"{entry.study}: {entry.model} on {entry.dataset}, by {column}"
-    return Grid(header, rows, title, CAPTION, name=f"{entry.study}-{entry.model}-{entry.dataset}-by-{column}")
+    return Grid(
+        header,
+        rows,
+        title,
+        f"{scores_caption([entry])} {CAPTION}",
+        name=f"{entry.study}-{entry.model}-{entry.dataset}-by-{column}",
+    )

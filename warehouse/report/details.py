@@ -1,29 +1,44 @@
 """Each result in full: the cell that was chosen, its statistics, and reasons to doubt it."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 
 from warehouse.display import Grid, figure
-from warehouse.report.rows import Row, grouped, marks, stars_caption
+from warehouse.report.rows import Row, grouped, in_words, marks, scores_caption, stars_caption
 
 SETTINGS_SHOWN = 36  # characters
 CHECKS = (
-    "train: the gain on the split that chose the cell. drop: the gain on train minus the gain on test. random: the "
-    "mean gain of random vectors under the same search. tried: how many cells have ever seen this test split. "
-    "unparsed: the percent of replies that could not be read, with the baseline's in brackets. format: the part of "
-    "the gain that comes from replies which were unparsed before."
+    "train: the gain on the split that chose the cell. overfit: that gain minus the test gain. format: the part of the "
+    "gain that comes from replies which were unparsed before. bias: the gain of the unsteered model with a constant "
+    "offset on each answer. random: the mean gain of random vectors under the same search. Each p is the job's test of "
+    "the cell against that control. tried: how many cells have ever seen this test split."
+)
+REPLIES = (
+    "Percentages of the test replies, with the baseline's in brackets. top answer: those that give the most frequent "
+    "answer. unparsed: those that could not be read. looping: those that repeat themselves. cut: those that ran into "
+    "max_new_tokens. side effect: the KL divergence from the unsteered model on neutral prompts, in nats a token."
 )
 Columns = dict[str, Callable[[Row], str]]
 
 
 def settings(entry: Row, longest: int = SETTINGS_SHOWN) -> str:
-    given = json.loads(entry.params or "{}") if entry.method not in ("random", "in_context") else {}
-    text = given.get("instruction") or ", ".join(f"{name} {value}" for name, value in given.items())
+    text = "" if entry.method in ("random", "in_context") else in_words(entry.params)
     return text if len(text) <= longest else text[: longest - 1] + "\u2026"
 
 
-def _signed(column: str) -> Callable[[Row], str]:
-    return lambda entry: figure(getattr(entry, column), "+.1f")
+def interval(entry: Row) -> str:
+    return "-" if entry.ci_low is None else f"{signed('ci_low')(entry)} to {signed('ci_high')(entry)}"
+
+
+def _beside_baseline(column: str) -> Callable[[Row], str]:
+    def shown(entry: Row) -> str:
+        own = getattr(entry, column)
+        return "" if own is None else f"{own:.0f} ({figure(getattr(entry, f'baseline_{column}'), '.0f')})"
+
+    return shown
+
+
+def signed(column: str, absent: str = "-") -> Callable[[Row], str]:
+    return lambda entry: figure(getattr(entry, column), "+.1f", absent)
 
 
 NAMES: Columns = {
@@ -36,22 +51,33 @@ NAMES: Columns = {
 CHOSEN: Columns = {
     "layer": lambda e: figure(e.layer, absent=""),
     "alpha": lambda e: figure(e.alpha, "g", absent=""),
-    "gain": lambda e: _signed("gain")(e) + marks(e),
-    "95% interval": lambda e: "-" if e.ci_low is None else f"{_signed('ci_low')(e)} to {_signed('ci_high')(e)}",
+    "gain": lambda e: signed("gain")(e) + marks(e),
+    "95% interval": interval,
     "p": lambda e: figure(e.p_value, ".2g"),
     "exact p": lambda e: figure(e.p_exact, ".2g") if e.test == "bootstrap" else "",
     "Holm p": lambda e: figure(e.p_holm, ".2g"),
     "settings": settings,
 }
 DOUBTS: Columns = {
-    "gain": _signed("gain"),
-    "train": _signed("tuning_gain"),
-    "drop": _signed("drop"),
-    "random": _signed("control_gain"),
+    "gain": signed("gain"),
+    "train": signed("tuning_gain"),
+    "overfit": signed("drop"),
+    "format": signed("format_gain"),
+    "bias": signed("bias_gain", absent=""),
+    "p beyond bias": lambda e: figure(e.p_beyond_bias, ".2g", absent=""),
+    "random": signed("control_gain", absent=""),
+    "p beyond random": lambda e: figure(e.p_beyond_random, ".2g", absent=""),
     "tried": lambda e: figure(e.cells_tried),
-    "unparsed": lambda e: "-" if e.gain is None else f"{e.unparsed_rate:.0f} ({e.baseline_unparsed_rate:.0f})",
-    "format": _signed("format_gain"),
-    "recall": lambda e: "" if e.recall is None else f"{e.recall:.0f} ({figure(e.baseline_recall, '.0f')})",
+    "verdict": lambda e: e.verdict or "",
+    "not checked": lambda e: e.unchecked or "",
+}
+HABITS: Columns = {
+    "top answer": _beside_baseline("top_share"),
+    "unparsed": _beside_baseline("unparsed_rate"),
+    "recall": _beside_baseline("recall"),
+    "looping": lambda e: figure(e.looping_rate, ".0f", absent=""),
+    "cut": lambda e: figure(e.cut_rate, ".0f", absent=""),
+    "side effect": lambda e: figure(e.side_effect, ".3f", absent=""),
 }
 
 
@@ -61,15 +87,19 @@ def tables(entries: Sequence[Row]) -> Iterator[Grid]:
         shared = [column for column in ("model", "dataset", "concept") if len(grouped(own, column)) == 1]
         words = {"model": " {}", "dataset": " on {}", "concept": " for {}"}
         subject = "".join(words[column].format(getattr(own[0], column)) for column in shared)
-        size = f" (n = {own[0].size})" if len(grouped(own, "size")) == 1 else ""
         names = {name: column for name, column in NAMES.items() if name not in shared}
         if len(grouped(own, "dataset", "concept")) == len(grouped(own, "dataset")):  # Each dataset has its own.
             names.pop("concept", None)
-        yield _grid(own, names | CHOSEN, f"{study}:{subject}{size}, chosen cells", stars_caption(own), f"{study}-cells")
-        yield _grid(own, names | DOUBTS, f"{study}:{subject}{size}, checks", CHECKS, f"{study}-checks")
+        for kind, title, columns, legend in [
+            ("cells", "chosen cells", CHOSEN, stars_caption(own)),
+            ("checks", "checks", DOUBTS, CHECKS),
+            ("replies", "replies", HABITS, REPLIES),
+        ]:
+            caption = f"{scores_caption(own)} {legend}"
+            yield table(own, names | columns, f"{study}:{subject}, {title}", caption, f"{study}-{kind}")
 
 
-def _grid(entries: Sequence[Row], columns: Columns, title: str, caption: str, name: str) -> Grid:
+def table(entries: Sequence[Row], columns: Columns, title: str, caption: str, name: str) -> Grid:
     texts = {heading: list(map(column, entries)) for heading, column in columns.items()}
     filled = {heading: column for heading, column in texts.items() if any(column)}
     places = [(entry.model, entry.dataset) for entry in entries]

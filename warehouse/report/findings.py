@@ -6,9 +6,15 @@ import duckdb
 
 from warehouse import status
 from warehouse.display import Grid, figure
-from warehouse.report.rows import fetch, grouped
+from warehouse.report.rows import fetch, grouped, measure
 
-KNOCKOUT = "FROM knockout WHERE job = ? ORDER BY study, model, dataset, layer"
+KNOCKOUT = """
+    FROM knockout JOIN (
+        SELECT job, study, model, dataset, any_value(metric) AS metric, count(*) AS size
+        FROM stored.samples JOIN studies USING (manifest) WHERE split = 'train' GROUP BY ALL
+    ) USING (job, study, model, dataset)
+    WHERE job = ? ORDER BY study, model, dataset, layer
+"""
 COLOUR = """
     SELECT study, model, sample, dataset, layer, alpha, reply,
         map_from_entries(list((word, probability) ORDER BY word)) AS chances
@@ -37,7 +43,8 @@ def tables(connection: duckdb.DuckDBPyConnection, job: str) -> Iterator[Grid]:
         advice = f"suggests layers {layers[0]}..{layers[-1]}" if layers else "suggests no layers"
         body = [*([str(r.layer), figure(r.score, ".1f")] for r in rows), ["never", figure(rows[0].baseline, ".1f")]]
         title = f"{study}: {model} on {dataset} (train) {advice}"
-        yield Grid(("image hidden after layer", "score"), body, title, name=f"{study}-{model}-{dataset}")
+        caption = f"Train scores ({measure(rows[0].metric)}, n = {rows[0].size:,}). Nothing here is tested."
+        yield Grid(("image hidden after layer", "score"), body, title, caption, name=f"{study}-{model}-{dataset}")
 
     for (model, trial), rows in grouped(fetch(connection, COLOUR, job), "model", "dataset").items():
         header = "layer", "alpha", "reply", *(f"P({word})" for word in rows[0].chances)
@@ -45,7 +52,8 @@ def tables(connection: duckdb.DuckDBPyConnection, job: str) -> Iterator[Grid]:
             [figure(r.layer, absent=""), figure(r.alpha or 0, "g"), r.reply, *(f"{p:.2f}" for p in r.chances.values())]
             for r in rows
         ]
-        yield Grid(header, body, f"{trial}: {model}", name=f"{trial}-{model}")
+        caption = "The probability that the reply to one picture opens with each word. Nothing here is tested."
+        yield Grid(header, body, f"{trial}: {model}", caption, name=f"{trial}-{model}")
 
     for (study, model), rows in grouped(fetch(connection, FEATURES, job), "study", "model").items():
         concepts = sorted(grouped(rows, "concept"))

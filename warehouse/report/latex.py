@@ -17,6 +17,7 @@ SPECIAL = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "\u2020": r"\dag{}",
+    "\u00d7": r"$\times$",
     "\u2026": r"\dots{}",
     "\u2264": r"$\leq$",
 }
@@ -44,9 +45,14 @@ def escape(text: str) -> str:
     return re.sub(r"(?<=\w)\{([-,'])\}(?=[\w ])", r"\1", "".join(map(one, " ".join(text.split()))))
 
 
+def _name(text: str) -> str:
+    """A name such as mean_shift is for job files, and a paper would have words."""
+    return escape(text.replace("_", " ") if text.isidentifier() else text)
+
+
 def _cell(text: str) -> str:
     if not NUMERIC.fullmatch(text) or text == "-":
-        return escape(text)
+        return _name(text)
     number = text.rstrip("*\u2020 ")
     stars = text[len(number) :].strip().replace("\u2020", r"\dagger")
     return escape(number).replace("{-}", "$-$") + (f"\\rlap{{$^{{{stars}}}$}}" if stars else "")
@@ -56,14 +62,16 @@ def _line(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def table(grid: Grid) -> str:
+def table(grid: Grid, label: str) -> str:
     """A table too long for a page is cut into several."""
     parts = -(-len(grid.rows) // MOST_ROWS)
     size = -(-len(grid.rows) // parts)
-    return "\\clearpage\n".join(_part(grid, range(len(grid.rows))[n * size : (n + 1) * size]) for n in range(parts))
+    return "\\clearpage\n".join(
+        _part(grid, range(len(grid.rows))[n * size : (n + 1) * size], label) for n in range(parts)
+    )
 
 
-def _part(grid: Grid, rows: range) -> str:
+def _part(grid: Grid, rows: range, label: str) -> str:
     head = [r"\toprule"]
     column = 1
     underlines = ""
@@ -71,25 +79,32 @@ def _part(grid: Grid, rows: range) -> str:
         underlines += f"\\cmidrule(lr){{{column}-{column + span - 1}}}" if group else ""
         column += span
     if grid.groups:
-        head += [_line([_across(escape(group), span) for group, span in grid.spans]), underlines]
-    head += [_line(list(map(escape, grid.header))), r"\midrule"]
-    body = [
-        ("\\midrule\n" if n in grid.rules and n != rows[0] else "")
-        + _line([_across(_cell(text), width) if width > 1 else _cell(text) for _, text, width in grid.cells(n)])
-        for n in rows
-    ]
+        head += [_line([_across(_name(group), span) for group, span in grid.spans]), underlines]
+    head += [_line(list(map(_name, grid.header))), r"\midrule"]
+    body = [("\\midrule\n" if n in grid.rules and n != rows[0] else "") + _line(_aligned(grid, n)) for n in rows]
     columns = "".join("r" if numeric else "l" for numeric in grid.numeric)
     caption = escape(f"{grid.title}, continued." if rows[0] else f"{grid.title}. {grid.caption}")
     start = [r"\begin{table}[htbp]", r"\centering\small", f"\\caption{{{caption}}}", r"\smallskip"]
+    if not rows[0]:
+        start.append(f"\\label{{tab:{label}}}")
     fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", rf"\begin{{tabular}}{{{columns}}}"]
     return "\n".join([*start, *fitted, *head, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+
+
+def _aligned(grid: Grid, row: int) -> list[str]:
+    """A score that has no gain in brackets leaves room for one, so that it stands above the other scores."""
+    cells = []
+    for column, text in enumerate(grid.rows[row]):
+        gain = grid.room_for_gain(row, column)
+        cells.append(_cell(text) + (f"\\hphantom{{~{_cell(gain)}}}" if gain else ""))
+    return cells
 
 
 def _across(text: str, columns: int) -> str:
     return f"\\multicolumn{{{columns}}}{{c}}{{{text}}}"
 
 
-def document(title: str, tables: Sequence[str], figures: Sequence[tuple[str, str]]) -> str:
+def document(title: str, sentences: Sequence[str], tables: Sequence[str], figures: Sequence[tuple[str, str]]) -> str:
     """Gather files of tables, and of figures with their captions. LaTeX holds back only so many floats."""
     picture = r"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]"
     parts = [f"\\input{{{file}}}" for file in tables]
@@ -99,4 +114,4 @@ def document(title: str, tables: Sequence[str], figures: Sequence[tuple[str, str
     ]
     for last_on_a_page in range(7, len(parts), 8):
         parts[last_on_a_page] += "\n\\clearpage"
-    return DOCUMENT % (escape(title), "\n".join(parts))
+    return DOCUMENT % (escape(title), "\n".join([*(f"{escape(sentence)}\\par" for sentence in sentences), *parts]))

@@ -1,11 +1,10 @@
 """A study's results in the layouts of Gan et al.: their Table 1, their Tables 2 and 5, and their Table 3."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 from warehouse.display import Grid, figure
-from warehouse.report.rows import MISSING, Row, grouped, marks, stars_caption, with_gain
+from warehouse.report.rows import MISSING, Row, grouped, marks, scores_caption, stars_caption, with_gain
 
 MOST_COLUMNS = 6  # of results, in one table
 ACCURACIES = {"choice", "number", "exact"}  # Only these are alike enough to average over datasets.
@@ -61,9 +60,7 @@ def _grid(
 ) -> Grid:
     rows = [row for section in sections for row in section]
     starts = list(accumulate(map(len, sections)))[:-1]
-    dtypes = " and ".join(sorted({entry.dtype for entry in entries if entry.dtype}))
-    scores = f"Test scores in {dtypes}" if dtypes else "Test scores"
-    caption = f"{scores}, with the gain over the baseline. {stars_caption(entries)}"
+    caption = f"{scores_caption(entries)} The gain over the baseline is in brackets. {stars_caption(entries)}"
     return Grid(header, rows, f"{entries[0].family}: {about}", caption, groups, starts, name)
 
 
@@ -84,8 +81,7 @@ def _by_target(entries: Sequence[Row], name: str) -> Grid:
         sections.append(rows)
     header = ["model", "tokens", *(m for _, m in columns)]
     groups = ["", "", *(d for d, _ in columns)]
-    grid = _grid(header, sections, entries, name, "scores by steered tokens and method", groups)
-    return replace(grid, merged=[n for n, row in enumerate(grid.rows) if row[1] in ("baseline", "prompting")])
+    return _grid(header, sections, entries, name, "scores by steered tokens and method", groups)
 
 
 def _by_concept(entries: Sequence[Row], name: str) -> Grid:
@@ -163,4 +159,11 @@ def comparisons(rows: Sequence[Row], entries: Sequence[Row]) -> Iterator[Grid]:
         ]
         title = f"Beside Table {number} of Gan et al."
         groups = [""] * 5 + ["ours"] * 2 + ["published"] * 2
-        yield Grid(header, body, title, f"{stars_caption(entries)} {note}", groups, name=f"published-{number}")
+        yield Grid(
+            header,
+            body,
+            title,
+            f"Ours: {scores_caption(own)} {stars_caption(entries)} {note}",
+            groups,
+            name=f"published-{number}",
+        )

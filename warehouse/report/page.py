@@ -9,13 +9,16 @@ import duckdb
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from warehouse.display import Grid
+from warehouse.report import verdicts
 from warehouse.report.details import settings
-from warehouse.report.figures import Picture
-from warehouse.report.rows import Row, fetch, grouped, marks, with_gain
+from warehouse.report.figures import Picture, controls
+from warehouse.report.rows import Row, fetch, grouped
 
 CHANGES_SHOWN = 100  # fixed, and as many broken, for each result
+CHANGES_OPEN = 3  # of each kind. The rest are folded away.
+MOST_RESULTS_OPEN = 6
 CHANGES = f"""
-    FROM changes WHERE job = ?
+    FROM changes WHERE job = ? AND method != 'random'
     QUALIFY row_number() OVER (
         PARTITION BY study, dataset, model, cell_id, change ORDER BY abs(score - baseline_score) DESC, sample
     ) <= {CHANGES_SHOWN}
@@ -47,13 +50,18 @@ def render(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["base64"] = lambda data: b64encode(data).decode()
-    environment.globals |= {"marks": marks, "with_gain": with_gain, "settings": settings, "grouped": grouped}
+    environment.globals |= {"settings": settings, "grouped": grouped, "finding": verdicts.finding}
+    results = [*verdicts.main_results(entries), *(entry for entry in entries if entry.kind == "similarity")]
+    columns = verdicts.differing(results)
     versions = [(row.studies, json.loads(row.resolved)) for row in fetch(connection, MODELS, job)]
     return environment.get_template("page.html").render(
         job=job,
         entries=entries,
         sections=sections,
-        pictures=pictures,
+        results=[(verdicts.name(entry, columns), entry) for entry in results],
+        opening_pictures=[picture for picture in pictures if picture.name == controls.NAME],
+        pictures=[picture for picture in pictures if picture.name != controls.NAME],
+        changes_open=CHANGES_OPEN if len(results) <= MOST_RESULTS_OPEN else 0,
         changes=grouped(changes, "study", "model", "dataset", "cell_id"),
         changes_shown=CHANGES_SHOWN,
         thumbnails=sorted(thumbnails),

@@ -1,5 +1,6 @@
 """Rows of a view, and the ways in which tables and figures cut them up."""
 
+import json
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
@@ -13,6 +14,16 @@ Row = SimpleNamespace
 SIGNIFICANCE = 0.05
 MISSING = "missing"
 SURVIVES = "\u2020"
+MEASURES = {
+    **dict.fromkeys(("choice", "number", "exact", "opening"), "% right"),
+    "relaxed": "% right within 5%",
+    "vqa": "VQA accuracy",
+    "anls": "100 \u00d7 ANLS",
+    "cider": "100 \u00d7 CIDEr-D",
+    "chair": "% of captions with no false object",
+    "likelihood": "% probability of the right option",
+    "judge": "the judge's grade out of 100",
+}
 TESTS = {
     "exact": "exact paired (McNemar) test",
     "permutation": "paired permutation test",
@@ -34,6 +45,13 @@ def grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:
     return groups
 
 
+def in_words(params: str | None) -> str:
+    """Spell out a cell's params, which are stored as JSON."""
+    given = json.loads(params or "{}")
+    words = [name if value is True else f"{name} {value}" for name, value in given.items()]
+    return str(given.get("instruction") or ", ".join(words))
+
+
 def marks(entry: Row) -> str:
     tests = {"*": entry.p_value, SURVIVES: entry.p_holm}
     return "".join(mark for mark, p in tests.items() if p is not None and p < SIGNIFICANCE)
@@ -41,6 +59,20 @@ def marks(entry: Row) -> str:
 
 def with_gain(score: float | None, gain: float | None, stars: str = "") -> str:
     return MISSING if gain is None else f"{figure(score, '.1f')} ({figure(gain, '+.1f')}){stars}"
+
+
+def scores_caption(entries: Sequence[Row]) -> str:
+    """Name the metric and the number of test samples of each dataset."""
+    datasets: dict[str, list[str]] = {}
+    for metric, size, dataset in grouped(entries, "metric", "size", "dataset"):
+        datasets.setdefault(f"{measure(metric)}, n = {size:,}", []).append(dataset)
+    parts = [f"{', '.join(names)}: {about}" if len(datasets) > 1 else about for about, names in datasets.items()]
+    dtypes = " and ".join(sorted({entry.dtype for entry in entries if entry.dtype}))
+    return f"Test scores in {dtypes} ({'; '.join(parts)})."
+
+
+def measure(metric: str) -> str:
+    return MEASURES.get(metric, f"100 \u00d7 {metric}")
 
 
 def stars_caption(entries: Sequence[Row]) -> str:

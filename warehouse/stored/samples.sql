@@ -16,5 +16,7 @@ CREATE TABLE stored.samples (
     group_name VARCHAR,  -- the dataset's `group` column, if it has one
     system VARCHAR,
     image_files VARCHAR[],  -- their names, without folders
-    extra MAP(VARCHAR, VARCHAR)  -- the row's other columns
+    extra MAP(VARCHAR, VARCHAR),  -- the row's other columns
+    answer_labels MAP(VARCHAR, VARCHAR),  -- what each of its fixed answers is counted as; NULL from before format 5
+    gold_label VARCHAR
 );

@@ -7,5 +7,6 @@ CREATE TABLE stored.scores (
     score DOUBLE NOT NULL,
     runtime VARCHAR DEFAULT '',  -- of its reply
     parsed VARCHAR,  -- what the reply was taken to say
-    recall DOUBLE  -- under `chair`
+    recall DOUBLE,  -- under `chair`
+    is_looping BOOLEAN
 );

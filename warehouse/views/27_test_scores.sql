@@ -10,7 +10,10 @@ scores AS (
 
 SELECT
     manifest, study, model, dataset, split, cell, method, engine, dtype, selected_on,
-    sample, input, runtime, outcome, score, parsed, recall
+    sample, input, runtime, outcome, score, parsed, recall, is_looping,
+    metric, gold_label,
+    coalesce(map_extract(answer_labels, parsed)[1], map_extract(answer_labels, lower(rtrim(parsed, '.')))[1], parsed)
+        AS answer
 FROM tested
 JOIN stored.samples USING (manifest, model, dataset, split)
 LEFT JOIN stored.test_runtimes USING (manifest, study, model, dataset, split, input, rubric)

@@ -1,47 +1,37 @@
--- The pairs of each chosen cell, added up, with a 95% interval for the gain. NULL until every sample is answered.
+-- Each contrast added up, with a 95% interval for the gain. NULL until every sample is answered.
 CREATE OR REPLACE VIEW stored.tallies AS
 WITH units AS (
     SELECT
-        manifest, study, model, dataset, cell, unit,
+        manifest, study, model, dataset, cell, rival, rival_number, unit,
         min(sample) AS first_sample,
         bool_and(is_binary) AS is_binary,
+        bool_and(is_bounded) AS is_bounded,
         count(*) AS members,
-        count(score - baseline) AS paired,
+        count(score - rival_score) AS paired,
         count(score) AS scored,
-        count(baseline) AS baseline_scored,
+        count(rival_score) AS rival_scored,
         sum(score) AS points,
-        sum(baseline) AS baseline_points,
-        sum(score - baseline) AS difference,
-        count(*) FILTER (score > baseline) AS fixes,
-        count(*) FILTER (score < baseline) AS breaks,
-        count(*) FILTER (outcome = 'unparsed') AS unparsed,
-        count(*) FILTER (baseline_outcome = 'unparsed') AS baseline_unparsed,
-        sum(if(baseline_outcome = 'unparsed', score, 0)) AS format_points,
-        count(recall) AS recalled,
-        sum(recall) AS recall_points,
-        count(baseline_recall) AS baseline_recalled,
-        sum(baseline_recall) AS baseline_recall_points
-    FROM stored.pairs
-    GROUP BY manifest, study, model, dataset, cell, unit
+        sum(rival_score) AS rival_points,
+        sum(score - rival_score) AS difference,
+        count(*) FILTER (score > rival_score) AS fixes,
+        count(*) FILTER (score < rival_score) AS breaks
+    FROM stored.contrasts
+    GROUP BY manifest, study, model, dataset, cell, rival, rival_number, unit
 ),
 
 sums AS (
     SELECT
-        manifest, study, model, dataset, cell,
+        manifest, study, model, dataset, cell, rival, rival_number,
         bool_and(is_binary) AS is_binary,
+        bool_and(is_bounded) AS is_bounded,
         sum(paired)::BIGINT AS n,
         sum(members)::BIGINT AS size,
         count(*) AS groups,
         CASE WHEN sum(scored) = size THEN 100 * (sum(points) / size) END AS score,
-        CASE WHEN sum(baseline_scored) = size THEN 100 * (sum(baseline_points) / size) END AS baseline,
+        CASE WHEN sum(rival_scored) = size THEN 100 * (sum(rival_points) / size) END AS rival_score,
         CASE WHEN n = size THEN 100 * (sum(difference) / n) END AS gain,
         CASE WHEN n = size THEN sum(fixes)::BIGINT END AS fixed,
         CASE WHEN n = size THEN sum(breaks)::BIGINT END AS broken,
-        CASE WHEN n = size THEN 100 * (sum(unparsed) / n) END AS unparsed_rate,
-        CASE WHEN n = size THEN 100 * (sum(baseline_unparsed) / n) END AS baseline_unparsed_rate,
-        CASE WHEN n = size THEN 100 * (sum(format_points) / n) END AS format_gain,
-        CASE WHEN n = size THEN 100 * sum(recall_points) / sum(recalled) END AS recall,
-        CASE WHEN n = size THEN 100 * sum(baseline_recall_points) / sum(baseline_recalled) END AS baseline_recall,
         CASE WHEN n = size THEN list(difference ORDER BY first_sample) END AS differences,  -- of each group
         list(members ORDER BY first_sample) AS sizes,
         count(*) FILTER (difference > 0) AS groups_up,
@@ -49,7 +39,7 @@ sums AS (
         -- Where all groups that moved did so by as much, counting them gives a test's answer exactly.
         bool_and(is_binary) AND count(DISTINCT abs(difference)) FILTER (difference != 0) <= 1 AS is_countable
     FROM units
-    GROUP BY manifest, study, model, dataset, cell
+    GROUP BY manifest, study, model, dataset, cell, rival, rival_number
 ),
 
 -- Right or wrong: Agresti and Min's interval. It adds two groups of the mean size: half of one is fixed, half of
@@ -78,8 +68,8 @@ intervals AS (
 )
 
 SELECT
-    row_number() OVER (ORDER BY manifest, study, model, dataset, cell) AS id,
+    row_number() OVER (ORDER BY manifest, study, model, dataset, cell, rival, rival_number) AS id,
     * EXCLUDE (sizes, mean_size, centre, squares, freedom, quantile, half_width),
-    100 * if(is_binary AND centre - half_width < -1, -1, centre - half_width) AS ci_low,
-    100 * if(is_binary AND centre + half_width > 1, 1, centre + half_width) AS ci_high
+    100 * if(is_bounded AND centre - half_width < -1, -1, centre - half_width) AS ci_low,
+    100 * if(is_bounded AND centre + half_width > 1, 1, centre + half_width) AS ci_high
 FROM intervals;

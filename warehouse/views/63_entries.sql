@@ -17,37 +17,26 @@ tuning AS (
 
 filled AS MATERIALIZED (
     SELECT
-        s.job, s.family, s.study, s.kind, rank() OVER (PARTITION BY s.job ORDER BY s.position, p.position) AS position,
-        p.model, p.dataset, p.concept, p.method,
-        concat_ws(' ', p.method, p.params ->> 'shots', p.params ->> 'seed', if((p.params ->> 'length') = 'unit', '(unit)', NULL))
+        job, family, study, kind, position, model, dataset, s.concept, s.method,
+        concat_ws(' ', s.method, s.params ->> 'shots', s.params ->> 'seed', if((s.params ->> 'length') = 'unit', '(unit)', NULL))
             AS variant,
-        coalesce(r.target, p.target) AS target, r.layer, r.alpha, coalesce(r.params, p.params::JSON) AS params,
-        r.cell_id, b.engine, b.dtype, p.tuned_on, p.metric, r.search, b.size, b.score AS baseline,
-        r.score, r.gain, ci_low, ci_high, p_value, r.test, p_exact, p_holm, fixed, broken,
+        s.target, layer, alpha, s.params,
+        cell_id, s.engine, s.dtype, s.tuned_on, metric, search, b.size, b.baseline,
+        score, gain, ci_low, ci_high, p_value, test, p_exact, p_holm, fixed, broken,
         unparsed_rate, baseline_unparsed_rate, format_gain, checkpoint, source, tuning_source,
-        groups, recall, baseline_recall
-    FROM stored.slots AS p
-    JOIN studies AS s USING (manifest, study)
-    JOIN scored AS b
-        ON (b.job, b.study, b.model, b.dataset) = (s.job, s.study, p.model, p.dataset)
-        AND b.split = 'test' AND b.method = 'baseline'
-    LEFT JOIN results AS r
-        ON (r.job, r.study, r.model, r.dataset) = (s.job, s.study, p.model, p.dataset)
-        AND (r.concept, r.method) = (p.concept, p.method)
-        AND (p.target IS NULL OR p.target = r.target)
-        -- The span is chosen, as the layer is.
-        AND (p.params IS NULL OR json_merge_patch(p.params, '{"span": null}') = json_merge_patch(r.params, '{"span": null}'))
+        groups, recall, baseline_recall,
+        p_beyond_format, bias_gain, bias_answer, p_beyond_bias, p_beyond_random,
+        top_answer, top_share, baseline_top_share, looping_rate, cut_rate, side_effect, verdict, unchecked
+    FROM stored.slot_cells AS s
+    JOIN (SELECT job, study, model, dataset, size, score AS baseline FROM scored WHERE split = 'test' AND method = 'baseline')
+        AS b USING (job, study, model, dataset)
+    LEFT JOIN results USING (job, study, model, dataset, cell_id)
 ),
 
--- Random vectors as long as the real one, under the same search: in a transfer, that includes the target.
 controls AS (
-    SELECT e.job, e.position, CASE WHEN count(c.gain) = count(*) THEN avg(c.gain) END AS control_gain
-    FROM filled AS e
-    JOIN filled AS c USING (job, kind, model, dataset, concept, tuned_on, engine, dtype)
-    WHERE c.method = 'random' AND (kind = 'transfer' OR c.target = e.target)
-        AND (c.params ->> 'length') = if(e.method IN ('probe', 'pca', 'sae'), 'unit', e.method)
-        AND (c.params ->> 'operation') IS NOT DISTINCT FROM (e.params ->> 'operation')
-        AND (c.params ->> 'keep_norm') IS NOT DISTINCT FROM (e.params ->> 'keep_norm')
+    SELECT r.job, r.position, CASE WHEN count(gain) = count(*) THEN avg(gain) END AS control_gain
+    FROM stored.random_controls AS r
+    JOIN filled AS c ON (c.job, c.position) = (r.job, control_position)
     GROUP BY ALL
 ),
 
@@ -62,9 +51,13 @@ reasons AS (
 )
 
 SELECT
-    filled.* EXCLUDE (groups, recall, baseline_recall),
-    tuning_score, tuning_gain, tuning_gain - gain AS "drop", control_gain, cells_tried, groups, reason,
-    recall, baseline_recall
+    job, family, study, kind, position, model, dataset, concept, method, variant, target, layer, alpha, params,
+    cell_id, engine, dtype, tuned_on, metric, search, size, baseline, score, gain, ci_low, ci_high,
+    p_value, test, p_exact, p_holm, fixed, broken, unparsed_rate, baseline_unparsed_rate, format_gain,
+    checkpoint, source, tuning_source, tuning_score, tuning_gain, tuning_gain - gain AS "drop", control_gain,
+    cells_tried, groups, reason, recall, baseline_recall,
+    p_beyond_format, bias_gain, bias_answer, p_beyond_bias, p_beyond_random,
+    top_answer, top_share, baseline_top_share, looping_rate, cut_rate, side_effect, verdict, unchecked
 FROM filled
 LEFT JOIN tuning USING (job, model, tuned_on, cell_id)
 LEFT JOIN controls USING (job, position)

@@ -14,14 +14,14 @@ from steering.errors import SampleError
 from steering.models.model import Model
 from steering.models.preprocessor import Prompt
 from steering.vectors.methods import Floats
-from workers.edits import Adapter, Borrow, Edit, Rewrite
+from workers.edits import Adapter, Borrow, Edit, Rewrite, Steer
 from workers.engine import COMPILE_AFTER_SECONDS, LOAD_KERNELS_AFTER_SECONDS, Engine, Reply, Request, Setup
 from workers.fork import cpu, kept_kernels
 from workers.fork.blocks import Decoder
 from workers.fork.cells import Brancher, Question
 from workers.fork.layout import reworded
 from workers.fork.memory import Budget
-from workers.fork.prefill import EAGER, Trunk
+from workers.fork.prefill import EAGER, Span, Trunk, branch
 from workers.fork.samples import Samples, Visit
 from workers.generation import Generation
 
@@ -99,6 +99,19 @@ class ForkEngine(Engine):
         if self.kernels is not EAGER:
             self.kernels_marker.touch()
         return [[_reply(ends[edit]) for edit in r.edits] for r, ends in zip(requests, outcomes, strict=True)]
+
+    def reply_logits(self, request: Request, reply: Sequence[int]) -> Iterator[torch.Tensor]:
+        visit = self.samples.cache.visit(request.key) or self.samples.first_visit(request, self._prompt(request))
+        trunk = self.samples.with_draft(request.key, self.samples.trunk(request.key, visit), list(reply))
+        layout = visit.layout
+        outputs = Span(layout, len(layout) - 1, len(trunk))
+        for edit in request.edits:
+            hidden = trunk.inputs[-1][:, outputs.start :]
+            if isinstance(edit, Steer | Adapter):
+                changed = Span(layout, layout.start_of(edit), len(trunk))
+                with self.decoder.adapted(edit):
+                    hidden, _ = branch(self.decoder, trunk, changed, outputs, [edit], EAGER)
+            yield self.decoder.logits(hidden[0])
 
     def _ask_all(self, requests: Sequence[Request], outcomes: list[Outcomes]) -> Iterator[Pending]:
         """Yield the requests' questions, and put what becomes of each edit in `outcomes`."""

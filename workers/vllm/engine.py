@@ -187,9 +187,10 @@ class VllmEngine(Engine):
         if not isfinite(output.cumulative_logprob):
             return Reply(error=NOT_FINITE)
         text = self.preprocessor.text([*call.prefill_ids, *output.token_ids])
+        is_cut = output.token_ids[-1] not in self.preprocessor.end_ids
         answers = call.answer_tokens
         for token, entries in zip(output.token_ids, output.logprobs, strict=True):
             if call.answers_at_once or token in answers.names:
                 logprobs = np.array([entries[answer].logprob for answer in answers.names])
-                return Reply(text, logprobs=answers.by_answer(logprobs))
-        return Reply(text)
+                return Reply(text, logprobs=answers.by_answer(logprobs), is_cut=is_cut)
+        return Reply(text, is_cut=is_cut)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.cluster import counters
 from tests.project import ANSWERS, COMMAND, HUB_TOKEN, ON_LOOPBACK, WHOLE, needs_namespaces, survivors, wait_until
 
 SCRIPT = Path(__file__).parents[3] / "jobs/sweep.sbatch"
@@ -40,7 +41,7 @@ def test_the_dashboard_names_actors_and_tasks(first, dashboard):
         return {row["name"] for row in listed["data"]["result"]["result"]}
 
     assert "look: worker 1" in names("actors")
-    wait_until(lambda: "answer tiny on mine (train)" in names("tasks"))
+    wait_until(lambda: "answer tiny on mine (train) for main" in names("tasks"))
 
 
 def test_the_hub_token_is_in_no_log_of_rays(first):
@@ -60,7 +61,10 @@ def test_counters_are_exported_as_ray_metrics(project, ray_address):
 
     def served():
         found = re.findall(r'ray_steering_(\w+)\{.*"counted".*\} (\S+)', get(f"http://127.0.0.1:{port}").decode())
-        return {name for name, value in found if float(value)} >= {"answers_total", "rate", "remaining", "workers"}
+        return {name for name, value in found if float(value)} >= in_grafana - {"failures_total", "retries_total"}
+
+    in_grafana = set(re.findall(r"ray_steering_(\w+)", SCRIPT.with_name("grafana.json").read_text()))
+    assert in_grafana == {*(f"{name}_total" for name in counters.TOTALS), *counters.LEVELS}
 
     with subprocess.Popen([COMMAND, *words]) as run:
         try:

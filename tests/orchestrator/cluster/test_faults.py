@@ -40,6 +40,9 @@ def run(project, trouble, workers=1, patience=40, real=True):
                 return super().answer(setup, requests)
             return Result(tabulate([[Reply("1")] * len(request.edits) for request in requests]), 0.1)
 
+        def side_effects(self, setup, edits):
+            return super().side_effects(setup, edits) if real else [0.0] * len(edits)
+
         def extract(self, recipes, device):
             import numpy as np
 

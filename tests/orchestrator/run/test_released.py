@@ -48,8 +48,15 @@ def test_reading_shows_all_of_it_and_changes_nothing(released):
     assert (released.warehouse / "warehouse.duckdb").read_bytes() == before
 
 
-def test_its_job_resumes_with_nothing_run_again(released):
+def test_its_job_resumes_with_only_the_controls_to_run(released, ray_address):
     replies = released.count("stored.replies")
+    assert "some controls are to run" in released.call("plan", released.job).stdout
+    assert released.count("results WHERE cut_rate NOT NULL OR side_effect NOT NULL") == 0
+    assert "\n0 answered" in released.run("submit", released.job, "--address", ray_address).stderr
+    assert released.count("results WHERE cut_rate IS NULL OR side_effect IS NULL OR looping_rate IS NULL") == 0
+    assert released.count(
+        "stored.supplements SEMI JOIN (FROM stored.cells WHERE method != 'baseline') USING (cell)"
+    ) == released.count("answers WHERE split = 'test' AND method != 'baseline'")
     assert "Everything was stored already" in released.call("submit", released.job).stderr
     assert (released.format(), released.count("stored.replies")) == (FORMAT, replies)
     assert not list((released.warehouse / "parts").iterdir())

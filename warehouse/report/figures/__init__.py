@@ -11,9 +11,11 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from warehouse.report.figures import similarity
+from warehouse.report.figures.controls import gains_beside_controls
 from warehouse.report.figures.curves import doses, feature_counts, knockouts, projections
 from warehouse.report.figures.gains import heat_maps, matrices
 from warehouse.report.rows import Row, fetch
+from warehouse.report.verdicts import main_results
 
 STYLE: Any = {
     "text.parse_math": False,  # A user's $ is a $.
@@ -44,6 +46,7 @@ def draw(connection: duckdb.DuckDBPyConnection, job: str, entries: Sequence[Row]
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         kinds = [
+            gains_beside_controls(main_results(entries)),
             heat_maps(
                 rows(
                     "heat_map WHERE search = 'full' AND", "study, model, dataset, concept, method, params, target DESC"

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from warehouse.display import figure as number
-from warehouse.report.figures.panels import Drawn, panels
-from warehouse.report.rows import MISSING, Row, grouped, marks, stars_caption
+from warehouse.report.figures.panels import Drawn, panels, wrapped
+from warehouse.report.rows import MISSING, Row, grouped, in_words, marks, stars_caption
 
 GAINS = matplotlib.colormaps["RdBu"].with_extremes(bad="#bbbbbb")
+MOST_NUMBERS = 1000  # More would take long to draw, and be too small to read.
 TOKENS = {"both": "text and image tokens", None: "prompting"}
 
 
@@ -38,12 +39,18 @@ def _gain_panels(
             gains[y, x] = np.nan if row.gain is None else row.gain
             places.append((ax, row, x, y))
         image = ax.imshow(gains, cmap=GAINS, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
-        ax.set_xticks(range(len(xs)), [x.replace("_", "\n") if isinstance(x, str) else f"{x:g}" for x in xs])
-        ax.set_yticks(range(len(ys)), map(str, ys))
+        ax.set_xticks(range(len(xs)), [wrapped(x, 10) if isinstance(x, str) else f"{x:g}" for x in xs])
+        ax.set_yticks(range(len(ys)), [wrapped(str(y), 24) for y in ys])
         ax.set_xlabel(across)
     axes[0].set_ylabel(down)
     figure.colorbar(image, ax=axes, label="gain (points)")
     return figure, places, limit
+
+
+def _write(ax: Any, x: int, y: int, text: str, depth: float, size: int = 9) -> None:
+    """`depth` is that of the colour behind it, from -1 to 1."""
+    colour = "white" if abs(depth) > 0.6 else "black"
+    ax.text(x, y, text, ha="center", va="center", color=colour, size=size, in_layout=False)
 
 
 def heat_maps(rows: Sequence[Row], entries: Sequence[Row]) -> Drawn:
@@ -51,11 +58,15 @@ def heat_maps(rows: Sequence[Row], entries: Sequence[Row]) -> Drawn:
     for (study, model, dataset, concept, method, params), own in grouped(
         rows, "study", "model", "dataset", "concept", "method", "params"
     ).items():
-        figure, places, _ = _gain_panels(own, "layer", "alpha", (0.38, 0.19))
+        figure, places, limit = _gain_panels(own, "layer", "alpha", (0.42, 0.21))
         for ax, row, x, y in places:
+            if row.gain is not None and len(own) <= MOST_NUMBERS:
+                _write(ax, x, y, number(row.gain, "+.0f" if limit >= 10 else "+.1f"), row.gain / limit, size=7)
             if (study, dataset, row.cell_id) in chosen:
                 ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=2, clip_on=False, zorder=3))
-        about = f"{model} on {dataset}, {method} for {concept}{'' if params == '{}' else f' {params}'}"
+        about = f"{model} on {dataset}, {method} for {concept}"
+        if in_words(params):
+            about += f" ({in_words(params)})"
         caption = f"{study}: train gain of {about}. The chosen cell is outlined, and grey is missing."
         yield f"{study}-{model}-{dataset}-{concept}-{method}", caption, figure
 
@@ -69,8 +80,6 @@ def matrices(entries: Sequence[Row]) -> Drawn:
             for ax, row, x, y in places:
                 cell = "" if row.layer is None else f"\nL{row.layer}, \u03b1 {row.alpha:g}"
                 text = MISSING if row.gain is None else number(row.gain, "+.1f") + marks(row) + cell
-                ax.text(
-                    x, y, text, ha="center", va="center", color="white" if abs(row.gain or 0) > 0.6 * limit else "black"
-                )
+                _write(ax, x, y, text, (row.gain or 0) / limit)
             caption = f"{study}: test gain of {model} from each concept's {variant}, with the chosen layer and alpha."
             yield f"{study}-{model}-{variant}-matrix", f"{caption} {stars_caption(own)}", figure
