@@ -1,4 +1,4 @@
-# Does a vector read from sentences about space help a small vision-language model say where shapes are?
+# Two sweeps on drawn pictures of shapes. Both find a large gain, and the controls show that only one of them is real.
 name: quickstart
 
 models:
@@ -8,26 +8,35 @@ models:
     processor: {do_image_splitting: false}
 
 datasets:
-  where:
-    source: spatial_scenes
-    size: 80
+  background:
+    source: left_right_scenes
+    size: 20
+    test_share: 0.6
+    question: What color is the background? Answer in one word.
+    metric: data.colours:says_red
+    concept: red
+    max_new_tokens: 3
+  sides:
+    source: left_right_scenes
+    size: 50
+    test_share: 0.6
+    prefill: To the
     metric: choice
     concept: spatial_relationship
-    instruction: Answer in one word.
-    max_new_tokens: 8
+    max_new_tokens: 1
 
 studies:
-  main:
-    kind: grid
-    methods: [mean_shift]
-    targets: [text, image, both]
-    layers: [5, 8, 11, 14, 17, 20]
-    alphas: [0.2, 0.6, 1.0]
-
-  # Does a vector read from sentences about red make the model see a yellow-orange picture as red?
+  # Can a vector read from sentences about red make the model see a white background as red?
   colour:
-    kind: colour
-    layers: 8
-    alphas: [0.25, 0.5, 1.0]
-    trials:
-      - {picture: "#FFB400", concept: red, words: [yellow, orange, red]}
+    datasets: background
+    targets: image
+    layers: [8, 11]
+    alphas: [0.5, 1.0]
+    control: random
+
+  # Does a vector read from sentences about space help the model to tell left from right?
+  space:
+    datasets: sides
+    targets: last
+    layers: 10..13
+    alphas: [0.1, 0.2, 0.4]

@@ -71,6 +71,7 @@ SOURCES = Registry(
         "file": "steering.datasets.file:read",
         "hub": "steering.datasets.hub:read",
         "counting_scenes": "steering.datasets.scenes:counting",
+        "left_right_scenes": "steering.datasets.scenes:left_right",
         "spatial_scenes": "steering.datasets.scenes:spatial",
         **{name: f"steering.catalogue.datasets:{name}" for name in BENCHMARKS},
     },

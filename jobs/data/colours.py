@@ -1,4 +1,4 @@
-"""The metric of captions.yaml."""
+"""The metric of quickstart.yaml and captions.yaml."""
 
 import re
 

@@ -28,7 +28,7 @@ STAND_IN_ANSWERS = ("yes", "no")  # in turn
 ROW_KEYS = {"columns", "seed", "test_share"}
 OWN_KEYS = {"file": {"file", *ROW_KEYS}, "hub": {"repo", "revision", "files", "size", *ROW_KEYS}}
 BENCHMARK_KEYS = {"repo", "revision"}
-SCENE_KEYS = {"size", "seed", "test_share"}
+SCENE_KEYS = {"size", "seed", "test_share", "question"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +75,8 @@ def read_dataset(job: "ResolvedJob", name: str) -> Dataset | None:
         plugin = job.plugin(spec.metric) if is_plugin(spec.metric) else None
         metric = load_metric(spec.metric, plugin)
         judging = _judging(job, name)
+        if spec.question and metric.fewest_golds:
+            raise InputError(f"with a 'question' of your own there are no gold answers, which '{spec.metric}' needs")
         try:
             items = _items(job, name, needs_answers=metric.fewest_golds > 0)
         except NotFetched as unfetched:
@@ -107,7 +109,7 @@ def read_dataset(job: "ResolvedJob", name: str) -> Dataset | None:
 
 def _check_keys(file: JobFile, name: str, spec: DatasetSpec) -> None:
     own = BENCHMARK_KEYS if spec.source in BENCHMARKS else OWN_KEYS.get(spec.source, SCENE_KEYS)
-    of_other_sources = set().union(*OWN_KEYS.values()) - own
+    of_other_sources = SCENE_KEYS.union(*OWN_KEYS.values()) - own
     for stray in sorted(spec.model_fields_set & of_other_sources):
         file.complain(("datasets", name, stray), f"'{stray}' does not apply to the source '{spec.source}'")
 
@@ -148,6 +150,8 @@ def _items(job: "ResolvedJob", name: str, needs_answers: bool) -> list[Item]:
     key_at_fault = {"file": "file", "hub": "repo"}.get(spec.source, "source")
     with job.file.at("datasets", name, key_at_fault):
         items = _first(job.limit, SOURCES.load(spec.source)(settings))
+        if spec.question:
+            items = [replace(item, question=spec.question.strip(), answers=(), choices=()) for item in items]
         return [item if item.choices else replace(item, choices=shared_choices) for item in items]
     return []
 

@@ -168,6 +168,7 @@ class DatasetSpec(Spec):
     metric: str
     parse: Parse | None = None
     concept: str
+    question: str = ""
     instruction: str = ""
     instruction_after: str = ""
     system: str = ""

@@ -44,6 +44,10 @@ def spatial(settings: Settings) -> list[Item]:
     return _generate(_spatial_scene, settings)
 
 
+def left_right(settings: Settings) -> list[Item]:
+    return _generate(_left_right_scene, settings)
+
+
 def _generate(paint: Painter, settings: Settings) -> list[Item]:
     """Scene i and its split do not depend on the size, so a larger set starts with the smaller one."""
     share = settings.test_share
@@ -101,10 +105,14 @@ def _counting_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
     return Scene(f"How many {shape}s are in the image?", str(number))
 
 
-def _spatial_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
+def _left_right_scene(canvas: ImageDraw.ImageDraw, rng: random.Random) -> Scene:
+    return _spatial_scene(canvas, rng, axes=1)
+
+
+def _spatial_scene(canvas: ImageDraw.ImageDraw, rng: random.Random, axes: int = 2) -> Scene:
     shapes = rng.sample(list(SHAPES), 2)
     colours = rng.sample(list(COLOURS), 2)
-    axis = rng.randrange(2)
+    axis = rng.randrange(axes)
     side = rng.randrange(2)
     line = rng.randint(70, SIDE - 70)
     for shape, colour, place in zip(shapes, colours, (side, 1 - side), strict=True):

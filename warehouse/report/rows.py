@@ -72,7 +72,7 @@ def scores_caption(entries: Sequence[Row]) -> str:
 
 
 def measure(metric: str) -> str:
-    return MEASURES.get(metric, f"100 \u00d7 {metric}")
+    return MEASURES.get(metric, f"100 \u00d7 {metric.rpartition(':')[2]}")
 
 
 def stars_caption(entries: Sequence[Row]) -> str:

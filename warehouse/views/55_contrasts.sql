@@ -7,7 +7,8 @@ QUALIFY row_number() OVER (PARTITION BY manifest, study, model, dataset ORDER BY
 CREATE OR REPLACE VIEW stored.contrasts AS
 WITH pairs AS MATERIALIZED (
     SELECT
-        manifest, study, model, dataset, cell, sample, input, unit, is_binary, score, baseline, baseline_outcome,
+        manifest, study, model, dataset, cell, sample, input, unit, score, baseline, baseline_outcome, is_binary,
+        contains(metric, ':') AS is_own,  -- a function of the user's
         metric != 'cider' AS is_bounded  -- by 0 and 1
     FROM stored.pairs
 ),

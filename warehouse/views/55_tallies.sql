@@ -4,7 +4,7 @@ WITH units AS (
     SELECT
         manifest, study, model, dataset, cell, rival, rival_number, unit,
         min(sample) AS first_sample,
-        bool_and(is_binary) AS is_binary,
+        bool_and(is_binary OR (is_own AND score IN (0, 1) AND rival_score IN (0, 1))) AS is_binary,
         bool_and(is_bounded) AS is_bounded,
         count(*) AS members,
         count(score - rival_score) AS paired,
