@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -21,7 +21,6 @@ SHIPPED = [PACKAGE / "jobs", PACKAGE.parent / "jobs"]  # in a wheel, and in a ch
 MOST_BYTES = 100_000
 
 Place = tuple[str | int, ...]  # the keys that lead to a value
-AnySpec = TypeVar("AnySpec", bound=Spec)
 
 
 class JobFile:
@@ -110,7 +109,7 @@ class JobFile:
             found = self.missing if isinstance(error, AccessError) else self.problems
             found.append(self._located(place, str(error)))
 
-    def parse(self, schema: type[AnySpec], data: Any, *place: str) -> AnySpec | None:
+    def parse[AnySpec: Spec](self, schema: type[AnySpec], data: Any, *place: str) -> AnySpec | None:
         try:
             return schema.model_validate(data)
         except ValidationError as failure:

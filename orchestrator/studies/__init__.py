@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from orchestrator.studies.cells import Cell
 from orchestrator.studies.stage import Choice, Reading, Slot, Stage
@@ -14,10 +14,9 @@ KINDS = ("grid", "transfer", "lora", "knockout", "colour", "projection", "featur
 STUDIES = Registry("kind of study", {kind: f"orchestrator.studies.{kind}" for kind in KINDS})
 
 Relations = dict[str, list[dict[str, Any]]]  # rows, by stored table
-Value = TypeVar("Value")
 Condition = Callable[[], bool]
 # Whatever may have to wait is a generator. It yields the condition on which it can go on, and returns its value.
-Steps = Generator[Condition, None, Value]
+type Steps[Value] = Generator[Condition, None, Value]
 
 
 class Runner(Protocol):

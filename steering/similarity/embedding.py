@@ -23,8 +23,8 @@ def _loss(flat: Space, judgments: Judgments, weights: Space, items: int) -> tupl
     won, lost = (judgments[:, 0] * items + judgments[:, column] for column in (1, 2))
     far = MU + squared[lost]
     both = 2 * MU + squared[won] + squared[lost]
-    pull = np.bincount(won, weights / both, items**2) + np.bincount(lost, weights / both - weights / far, items**2)
-    pull = pull.reshape(items, items) + pull.reshape(items, items).T
+    by_pair = np.bincount(won, weights / both, items**2) + np.bincount(lost, weights / both - weights / far, items**2)
+    pull = by_pair.reshape(items, items) + by_pair.reshape(items, items).T
     gradient = 2 * (pull.sum(axis=1)[:, None] * space - pull @ space + RIDGE * space)
     return float(weights @ np.log(both / far) + RIDGE * flat @ flat), gradient.ravel()
 

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import psutil
 import torch
@@ -53,12 +53,7 @@ class Sized(Protocol):
     def nbytes(self) -> int: ...
 
 
-Kept = TypeVar("Kept", bound=Sized)
-AnyVisit = TypeVar("AnyVisit", bound=Sized)
-AnyTrunk = TypeVar("AnyTrunk", bound=Sized)
-
-
-class SizedCache(Generic[Kept]):
+class SizedCache[Kept: Sized]:
     """Items by key, with their total size and the order in which they were last used."""
 
     def __init__(self) -> None:
@@ -82,7 +77,7 @@ class SizedCache(Generic[Kept]):
             self.nbytes -= oldest.nbytes
 
 
-class SampleCache(Generic[AnyVisit, AnyTrunk]):
+class SampleCache[AnyVisit: Sized, AnyTrunk: Sized]:
     """Keeps samples' unsteered work. A trunk is far larger than a visit, so trunks get what visits leave."""
 
     def __init__(self, budget: Budget) -> None:
