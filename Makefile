@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/orchestrator submit jobs/quickstart.yaml
 
 test: .venv/tools
-	$(BIN)/pytest -m "not slow and not vllm"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not slow and not vllm"
 
 test-slow: .venv/tools
 	$(BIN)/pytest -m "$(SLOW)"
@@ -44,7 +44,7 @@ test-gpu:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tests.on_gpu
 
 bench-gpu:
-	$(PYTHON) -m pytest -q -k cuda tests/workers/test_fork.py tests/workers/test_edits.py tests/workers/test_families.py
+	$(PYTHON) -m pytest -q -k cuda tests/workers/test_fork.py tests/workers/test_edits.py tests/workers/test_families.py tests/workers/test_side_effects.py
 	$(PYTHON) -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt
@@ -60,6 +60,6 @@ bench-gpu:
 # which pip does not find by default. The usual build serves as well, so its needs are listed and not resolved.
 .venv-vllm/installed: pyproject.toml constraints-vllm.txt
 	$(PYTHON) -m venv .venv-vllm
-	.venv-vllm/bin/python $(PIP) --no-deps --no-compile -r constraints-vllm.txt
+	.venv-vllm/bin/python $(PIP) --no-deps -r constraints-vllm.txt
 	$(call pinned,constraints-vllm.txt) .venv-vllm/bin/python $(PIP) --no-deps -e .
 	touch $@

@@ -26,10 +26,10 @@ def test_the_quickstart_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     pip, command = ("fresh/bin/pip", "install", "--no-compile", "-c", PINNED), "fresh/bin/orchestrator"
     for number, source in enumerate([*tmp_path.glob("dist/*.whl"), f"git+{ROOT.as_uri()}"]):
         run(*pip, *["--force-reinstall", "--no-deps"] * number, source)
-        assert "main: smolvlm on where" in run(command, "submit", "quickstart", "--limit=2", f"--warehouse={number}")
-        assert (tmp_path / f"{number}/reports/quickstart+limit-2/index.html").exists()
+        assert "colour, image tokens" in run(command, "submit", "quickstart", "--limit=1", f"--warehouse={number}")
+        assert (tmp_path / f"{number}/reports/quickstart+limit-1/index.html").exists()
         run(command, "init", f"study{number}", "--slurm")
         assert "answers to run" in run(command, "plan", f"study{number}/job.yaml")
     assert not {"peft", "openai", "vllm"} & {line.partition("=")[0] for line in run("fresh/bin/pip", "freeze").split()}
-    lora = [command, "plan", "quickstart", "--set", "studies.main={kind: lora, layers: 1}"]
+    lora = [command, "plan", "quickstart", "--set", "studies.space={kind: lora, layers: 1}"]
     assert "its extra [lora]" in subprocess.run(lora, cwd=tmp_path, capture_output=True, text=True).stderr

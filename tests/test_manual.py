@@ -59,12 +59,12 @@ def test_every_piece_of_a_job_in_the_manual_fits_the_schema():
         jsonschema.validate(rest | ({"studies": piece} if is_study else piece), job_schema())
 
 
-def test_the_readme_shows_the_quickstarts_own_main_study():
+def test_the_readme_shows_a_part_of_the_quickstart():
     [(_, text)] = blocks(ROOT / "README.md", "yaml")
     shown = YAML(typ="safe").load(text)
     shipped = YAML(typ="safe").load(ROOT / "jobs/quickstart.yaml")
-    assert (shown["models"], shown["datasets"]) == (shipped["models"], shipped["datasets"])
-    assert shown["studies"]["main"] | {"kind": "grid", "methods": ["mean_shift"]} == shipped["studies"]["main"]
+    assert list(shown) == ["models", "datasets", "studies"]
+    assert all(shipped[section][name] == entry for section in shown for name, entry in shown[section].items())
 
 
 @pytest.mark.slow

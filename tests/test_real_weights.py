@@ -51,11 +51,20 @@ def test_alpha_zero_equals_the_baseline_to_the_last_bit_in_any_row_of_a_batch(dt
     assert steered.probabilities != baseline.probabilities
 
 
-def test_the_quickstart_runs_by_name(tmp_path, ray_address):
+def test_the_quickstart_finds_one_real_gain_and_one_that_is_bias(tmp_path, ray_address):
     project = Project(tmp_path, VLM, LM)
-    done = project.run("submit", "quickstart", "--limit", 12, "--address", ray_address, cwd=tmp_path)
-    assert "main: smolvlm on where" in done.stdout
-    assert project.sql("SELECT count(p_value), min(baseline) > 50 FROM results") == [(3, True)]
+    project.run("submit", "quickstart", "--address", ray_address, cwd=tmp_path)
+    verdicts = project.sql("SELECT study, verdict FROM entries WHERE method != 'random' ORDER BY position")
+    assert verdicts == [("colour", "holds"), ("space", "bias")]
+
+
+def test_a_vector_for_red_turns_a_yellow_picture_red(tmp_path, ray_address):
+    project = Project(tmp_path, VLM, LM)
+    trial = {"picture": "#FFB400", "concept": "red", "words": ["yellow", "red"]}
+    study = {"kind": "colour", "layers": 8, "alphas": [1.0], "trials": [trial]}
+    models = {"smol": {"path": VLM, "backbone": LM, "processor": ONE_TILE}}
+    project.job.write_text(json.dumps({"models": models, "studies": {"colour": study}}))
+    project.run("submit", project.job, "--address", ray_address, "--workers", 1)
     seen = "SELECT lower(rtrim(reply, '.')), probability > 0.5 FROM probabilities WHERE word = 'red' AND "
     assert project.sql(seen + "method = 'baseline'") == [("yellow", False)]
     assert project.sql(seen + "alpha = 1") == [("red", True)]

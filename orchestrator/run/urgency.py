@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from orchestrator.run.work import Task, Work, WorkerState
+from steering.vectors.recipe import Backbone
 
 WORTH_A_LOAD = 4  # A busy worker changes model only for work that will last this many times as long as the load.
 WORTH_STAYING = 6  # Before it does, it finishes less urgent work on its model that takes up to this many loads' time.
@@ -57,9 +58,10 @@ def in_order(works: Sequence[Work], worker: WorkerState, others: Sequence[Worker
             if is_own and backlog.is_worth_a_load:
                 may_leave = False  # A search is between its rounds, and the worker would only have to come back.
 
-    # With nothing else to do, it helps with whatever will outlast a load. Without a model, it helps with anything.
+    # With nothing else to do, it helps with whatever will outlast a load. If it loses nothing, it helps with anything.
+    loses_nothing = worker.model is None or isinstance(worker.model, Backbone)
     for backlog in by_model if may_leave else ():
-        if worker.model is None or backlog.ends_in() > backlog.load_seconds:
+        if loses_nothing or backlog.ends_in() > backlog.load_seconds:
             yield from backlog.works
 
 

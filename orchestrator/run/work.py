@@ -115,13 +115,16 @@ class SweepQueue(Work):
     paces: dict[WorkerState, float] = field(default_factory=dict)  # as `guess`, measured
     rooms: dict[WorkerState, float] = field(default_factory=dict)  # what each worker's next unit may cost
     usual_pace: float = field(init=False)
+    unvisited: set[int] = field(init=False)  # image keys
 
     def __post_init__(self) -> None:
         self.usual_pace = self.guess
+        self.unvisited = set(self.sweep.stage.images.values())
 
     @property
     def seconds_left(self) -> float:
-        return (self.pending_pairs + self.unclaimed) / self.usual_pace
+        pairs = self.pending_pairs + self.unclaimed
+        return (pairs + self.visit_cost * min(len(self.unvisited), pairs)) / self.usual_pace
 
     @property
     def is_exhausted(self) -> bool:
@@ -142,6 +145,7 @@ class SweepQueue(Work):
     def take(self, input: int) -> Cells:
         cells = self.pending.pop(input)
         self.pending_pairs -= len(cells)
+        self.unvisited.discard(self.sweep.stage.images[input])
         return cells
 
     def pace(self, worker: WorkerState) -> float:

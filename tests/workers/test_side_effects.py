@@ -38,9 +38,7 @@ def test_it_is_the_mean_divergence_from_the_unsteered_model(load):
     model = engine.model
     by_token = []
     for exchange in neutral.TEXTS:
-        reply = model.preprocessor.tokenizer.encode(
-            model.preprocessor.family.reply_lead + exchange.reply, add_special_tokens=False
-        )
+        reply = model.preprocessor.tokenizer.encode(f" {exchange.reply}", add_special_tokens=False)
         inputs = model.to_device(model.preprocessor.prompt((), exchange.question, 1).followed_by(reply))
         before = model.network(**inputs).logits[0, -len(reply) - 1 : -1]
         delta = torch.tensor(DIRECTIONS[1], device=before.device)

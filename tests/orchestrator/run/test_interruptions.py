@@ -52,7 +52,7 @@ def test_a_notebook_may_hold_the_database_for_the_whole_run(project, first, subm
     with writing(project.warehouse):
         pass
     with notebook(project.warehouse, read_only):
-        assert "main: tiny on mine" in submit(project).stdout
+        assert "look: tiny on mine" in submit(project).stdout
         assert project.sql(ANSWERS) == first.sql(ANSWERS)
     assert "Everything was stored" in project.run("submit", project.job).stderr
     assert (project.count("stored.replies"), list((project.warehouse / "parts").iterdir())) == (WHOLE, [])

@@ -38,8 +38,9 @@ def test_the_best_train_cell_is_chosen_with_ties_to_the_smaller_alpha_then_the_l
 
 
 def test_submit_prints_its_table_and_status_shows_the_run(first):
-    assert "main: tiny on mine" in first.output.stdout
-    assert len(re.findall(r"mean_shift +(image|text) +\d", first.output.stdout)) == GROUPS
+    assert "look: tiny on mine" in first.output.stdout
+    assert len(re.findall(r" (image|text) +\d.* no evidence", first.output.stdout)) == GROUPS
+    assert len(re.findall(r"(Image|Text) tokens, layer \d: [-+][\d.]+ points", first.output.stdout)) == GROUPS
     assert "\x1b" not in first.output.stdout + first.output.stderr
     assert "| mean_shift | image |" in (first.warehouse / "reports/look/report.md").read_text()
     assert re.search(rf"look +finished .* {WHOLE} +0 +0 ", first.call("status").stdout)
@@ -222,7 +223,8 @@ def test_a_private_ray_stays_on_loopback_and_leaves_nothing_behind(first, projec
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", tmp_path / "trace"]
     isolated = [*ON_LOOPBACK, *trace]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    done = project.run("submit", project.job, before=isolated, env=environment)
+    (project.folder / "steering.py").write_text("raise ImportError('a file of the user, not our package')")
+    done = project.run("submit", project.job, before=isolated, env=environment, cwd=project.folder)
 
     [token] = re.findall(r"Ray dashboard: http://127\.0\.0\.1:\d+ \(its token is in (\S+)\)", done.stderr)
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))

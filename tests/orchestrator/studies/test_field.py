@@ -62,7 +62,8 @@ def test_a_job_of_pairs_spans_likelihoods_and_given_cells(field, submit):
 
     parts = "SELECT sum(size), round(sum(gain * size) / sum(size), 6) FROM breakdown WHERE method = 'pca'"
     assert field.sql(parts) == field.sql("SELECT n, round(gain, 6) FROM results WHERE method = 'pca'")
-    assert "tiny on tuned, by kind" in done.stdout
+    assert "tiny on tuned, by kind" in (field.warehouse / "reports/field/report.md").read_text()
+    assert "Report: " in done.stdout
 
     assert field.call("vectors", "export", "study=given", field.folder / "cell.gguf").exit_code == 0
     cell = VectorFile.read(field.folder / "cell.gguf")

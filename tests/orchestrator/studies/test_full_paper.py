@@ -147,7 +147,7 @@ def test_transfer_keeps_the_layer_and_alpha_and_picks_the_target_on_validation(p
 def test_a_layer_with_no_surviving_feature_is_shown_and_never_run(paper):
     assert paper.sql("SELECT DISTINCT kept, candidates > 0 FROM sae_layers WHERE layer = 2") == [(0, True)]
     assert paper.sql("SELECT DISTINCT layer FROM answers WHERE method = 'sae' AND study != 'colour'") == [(1,)]
-    assert re.search(r" 2 +none of \d", paper.submitted.stdout)
+    assert re.search(r"\| 2 \| none of \d", next(paper.warehouse.glob("reports/*/report.md")).read_text())
     assert paper.sql("SELECT DISTINCT explanation, kept FROM verdicts ORDER BY ALL") == [
         ("fitting", True),
         ("odd", False),

@@ -141,6 +141,9 @@ def test_a_transfer_tests_the_target_that_wins_on_validation(project, winner, ta
             yield lambda: True
             return [group[winner if stage.split == "validation" else 0] for group in stage.groups]
 
+        def test(self, stage, tuning):
+            return self.sweep(stage)
+
         def outcome(self, experiment):
             return experiment.run(self)
 

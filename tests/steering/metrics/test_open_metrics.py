@@ -8,7 +8,7 @@ import pytest
 from steering.datasets import Item
 from steering.datasets.samples import Task
 from steering.errors import InputError
-from steering.metrics import Judging, Rubric, judge, likelihood
+from steering.metrics import Grade, Judging, Rubric, judge, likelihood
 from steering.plugins import Plugin
 
 
@@ -30,12 +30,12 @@ def rubric_of(task, answers=(), choices=(), columns=()):
 )
 def test_chair_finds_objects_by_any_name_and_gives_their_recall(caption, score, parsed, recall):
     rubric = rubric_of(Task("chair"), ("person", "Hot dog", "dining table", "lantern"))
-    assert rubric.assess(caption) == ("ok", score, parsed, recall)
+    assert rubric.assess(caption) == Grade("ok", score, parsed, recall)
 
 
 def test_chair_takes_an_image_with_no_object_but_not_a_split_with_none():
     items = [Item(str(n), (), "Why?", objects, (), "test", "here") for n, objects in enumerate([(), ("cat",)])]
-    assert Task("chair").pose(items)[0].rubric.assess("A cat.") == ("ok", 0, "cat", None)
+    assert Task("chair").pose(items)[0].rubric.assess("A cat.") == Grade("ok", 0, "cat", None)
     with pytest.raises(InputError, match="each image's objects"):
         Task("chair").pose(items[:1])
 
