@@ -14,7 +14,10 @@ from orchestrator.llm.client import CallError
 from orchestrator.llm.grader import Grader, Ungraded
 from orchestrator.run import answers, cost, manifest
 from orchestrator.run.answers import StoredStage
-from orchestrator.run.controls import Controls, is_allowed
+from orchestrator.run.controls.offsets import fit_bias
+from orchestrator.run.controls.side_effects import SideEffects, is_allowed
+from orchestrator.run.controls.supplements import Supplements
+from orchestrator.run.controls.tasks import SharedTasks
 from orchestrator.run.maker import ArtifactMaker
 from orchestrator.run.needs import NeedsFinder
 from orchestrator.run.routines import Routines
@@ -57,7 +60,9 @@ class Coordinator:
         self.selections = manifest.Selections(self.manifest, writer)
         self.started_at = now()
         self.maker = ArtifactMaker(plan, writer, self.scheduler, routines, needs)
-        self.controls = Controls(self.manifest, writer, self.maker.store, self.scheduler, routines, needs)
+        tasks = SharedTasks(self.scheduler, routines, needs)
+        self.side_effects = SideEffects(writer, self.maker.store, tasks)
+        self.supplements = Supplements(writer, self.maker.store, tasks)
         self.grader = Grader(plan.spec.judge, writer) if plan.spec.judge else None
         self.judged = self.grader.grades if self.grader else {}
         self.priorities = {study: position for position, study in enumerate(plan.studies)}
@@ -95,9 +100,9 @@ class Coordinator:
         if tested:
             stage = replace(stage, groups=[[cell] for cell in tested])
             for each in filter(None, (tuning, stage)):
-                self._complain((yield from self.controls.supplement(each, priority)))
+                self._complain((yield from self.supplements.complete(each, priority)))
             if tuning:
-                self.controls.fit_bias(tuning, stage)
+                fit_bias(tuning, stage, self.manifest, self.writer)
         return tested
 
     def _measure_side_effects(self, stage: Stage, priority: int) -> Steps[None]:
@@ -105,14 +110,14 @@ class Coordinator:
         made = [cell for cell in stage.cells[1:] if all(map(self.maker.store.holds, cell.recipes))]
         stage = replace(stage, groups=[made])
         self.maker.store.keep_relative_vectors(stage.steerings)
-        self._complain((yield from self.controls.measure_side_effects(stage, priority)))
+        self._complain((yield from self.side_effects.measure(stage, priority)))
 
     def _within_limit(self, stage: Stage, priority: int) -> Steps[Stage]:
         """Leave out the cells whose side effect is too large."""
-        failure = yield from self.controls.measure_side_effects(stage, priority)
+        failure = yield from self.side_effects.measure(stage, priority)
         groups = []
         for group in stage.groups:
-            allowed = [cell for cell in group if is_allowed(cell, stage, self.controls.side_effects)]
+            allowed = [cell for cell in group if is_allowed(cell, stage, self.side_effects.known)]
             if failure or not allowed:
                 too_large = f"In {stage.study}, all of a result's cells are above 'max_side_effect'; try smaller alphas"
                 self._omit_group(stage, group, failure or too_large)

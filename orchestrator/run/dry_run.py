@@ -10,7 +10,8 @@ import numpy as np
 from orchestrator.run import cost
 from orchestrator.run.answers import StoredStage
 from orchestrator.run.artifacts import ArtifactStore
-from orchestrator.run.controls import has_side_effect, is_allowed, older_pairs, side_effects_in
+from orchestrator.run.controls.side_effects import has_side_effect, is_allowed, side_effects_in
+from orchestrator.run.controls.supplements import older_pairs
 from orchestrator.run.downloads import Downloads
 from orchestrator.run.preflight import unjudged
 from orchestrator.search import SEARCHES

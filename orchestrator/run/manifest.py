@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from orchestrator.run.labels import AnswerLabels
+from orchestrator.run.controls.labels import AnswerLabels
 from orchestrator.studies.plan import Plan
 from orchestrator.studies.stage import Choice, Slot, Stage
 from steering.datasets.pictures import Picture

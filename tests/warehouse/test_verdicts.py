@@ -61,7 +61,7 @@ def large_gain():
         (
             lambda: with_offsets(large_gain(), LARGE[1]),
             ("bias", "random"),
-            "+60.0 points, but making the unsteered model say yes more often gives +60.0.",
+            '+60.0 points, but making the unsteered model say "yes" more often gives +60.0.',
         ),
         (
             lambda: with_random(large_gain(), LARGE[0], LARGE[1]),
@@ -117,4 +117,4 @@ def test_a_cell_that_only_says_yes_shows_it_in_its_shares_recall_and_confusion(t
     assert list(no.values()) == pytest.approx([4, 75, 0, 60, 0])
     assert list(yes.values()) == pytest.approx([6, 100 / 3, 100, 400 / 9, 75])
     assert report.sections["Answers"][0].rows[1] == ["yes", "6", "33 to 100", "44 to 75", "3 to 0", "2 to 6", "1 to 0"]
-    assert list(report.summary())[-1].endswith("It answers yes 100% of the time.")
+    assert list(report.summary())[-1].endswith('It answers "yes" 100% of the time.')

@@ -87,7 +87,8 @@ def finding(entry: Row) -> str:
 
 
 def _judgment(entry: Row) -> str:
-    with_bias = f"making the unsteered model say {entry.bias_answer} more often gives {figure(entry.bias_gain, '+.1f')}"
+    bias_gain = figure(entry.bias_gain, "+.1f")
+    with_bias = f'making the unsteered model say "{entry.bias_answer}" more often gives {bias_gain}'
     match entry.verdict:
         case "no evidence" if entry.gain <= 0:
             return ", so it does not help"
@@ -99,7 +100,7 @@ def _judgment(entry: Row) -> str:
         case "bias" if entry.bias_answer:
             return f", but {with_bias}" + ("" if entry.bias_gain >= entry.gain else ", and the rest could be luck")
         case "bias":
-            return f", but shifting the unsteered model's answers gives {figure(entry.bias_gain, '+.1f')}"
+            return f", but shifting the unsteered model's answers gives {bias_gain}"
         case "not specific":
             return f", but it does not clearly beat every random vector; they give {entry.control_gain:+.1f} on average"
         case "holds":
@@ -119,7 +120,7 @@ def _controls_beaten(entry: Row) -> str:
 def _remarks(entry: Row) -> list[str]:
     remarks = []
     if (entry.top_share or 0) >= ONE_ANSWER and entry.top_share > (entry.baseline_top_share or 0):
-        remarks.append(f"It answers {entry.top_answer:.40} {entry.top_share:.0f}% of the time.")
+        remarks.append(f'It answers "{entry.top_answer:.40}" {entry.top_share:.0f}% of the time.')
     if (entry.looping_rate or 0) >= MANY_REPLIES:
         remarks.append(f"{entry.looping_rate:.0f}% of its replies repeat themselves.")
     if entry.verdict == "holds" and entry.unchecked:

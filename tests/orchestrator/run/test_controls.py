@@ -70,7 +70,7 @@ def test_a_gain_that_is_only_a_lean_towards_one_letter_is_called_bias(lettered):
         lettered.sql("SELECT looping_rate, cut_rate, verdict FROM results WHERE method = 'random'")
         == [(100, 100, None)] * 3
     )
-    assert "but making the unsteered model say (A) more often gives +50.0." in lettered.call("report").stdout
+    assert 'but making the unsteered model say "(A)" more often gives +50.0.' in lettered.call("report").stdout
 
     assert "Everything is stored" in lettered.call("plan", lettered.job).stdout
     assert not run_with_a_model_that_prefers_b(lettered).had_work

@@ -20,7 +20,7 @@ def gains_beside_controls(results: Sequence[Row]) -> Drawn:
     tested = [entry for entry in results if entry.gain is not None]
     for start in range(0, len(tested), MOST_ROWS):
         some = tested[start : start + MOST_ROWS]
-        labels = [wrapped(verdicts.name(entry, columns), 30) for entry in some]
+        labels = [wrapped(verdicts.name(entry, columns), 34) for entry in some]
         caption = f"Each gain with its 95% interval, beside the gains of its controls. {scores_caption(some)}"
         yield NAME, caption, _figure(some, labels)
 

@@ -1,0 +1,1 @@
+"""Get what the controls beside each result need. The views then turn that into verdicts."""
