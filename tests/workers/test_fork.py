@@ -13,7 +13,7 @@ from tests import tiny
 from tests.workers.grid import requests, texts
 from workers.edits import Knockout, Steer
 from workers.engine import NOT_FINITE, Request, Setup
-from workers.fork import attention, cells, decode, samples
+from workers.fork import attention, cells, samples
 from workers.fork import engine as fork
 from workers.fork.engine import ForkEngine
 from workers.fork.memory import Budget
@@ -64,8 +64,8 @@ def test_little_memory_and_small_tiles_change_no_reply(load, expected, family, f
 
 
 @every_family
-def test_the_settings_that_gpus_use_change_no_reply(load, expected, family, monkeypatch):
-    for setting in (attention.FUSED, attention.KEY_MULTIPLE, decode.GROWTH, decode.SHED_SHARE, decode.JOINS_TWINS):
+def test_the_attention_that_gpus_use_changes_no_reply(load, expected, family, monkeypatch):
+    for setting in (attention.FUSED, attention.KEY_MULTIPLE):
         monkeypatch.setitem(setting, "cpu", setting["cuda"])
     assert texts(load(ForkEngine, family).answer(requests(family))) == expected(family)
 

@@ -12,7 +12,6 @@ from steering.models.families import STACKS
 from steering.models.model import Model, capped
 from workers.edits import Adapter, ModelEdit
 from workers.fork.attention import Weigh, adjusted, weigh
-from workers.fork.graphs import Graphs
 from workers.fork.layout import block_kinds
 from workers.fork.parts import Parts, parts_of
 from workers.hooks import adapted
@@ -119,7 +118,6 @@ class Decoder:
         self.position_embeddings = getattr(stack, "wpe", None)
         self.norm = getattr(stack, layout.final_norm)
         self.cap = model.cap
-        self.graphs = Graphs()
 
     def embed(self, tokens: Sequence[int], positions: Sequence[int]) -> Tensor:
         """Return the first block's input for generated tokens: [tokens, width]."""

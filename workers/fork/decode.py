@@ -12,19 +12,13 @@ from torch.nn.functional import pad
 from workers.edits import Knockout, ModelEdit, Steer
 from workers.fork.attention import KEY_MULTIPLE, as_bias, weigh
 from workers.fork.blocks import Block, Decoder, Kernels
-from workers.fork.graphs import Replay
-from workers.fork.layout import Layout
 from workers.fork.prefill import KeysValues, Trunk
 from workers.generation import Generation, greedy
 from workers.intervention import Intervention, steers_at
 
-# Each new shape costs a new kernel on a CPU, and a new graph on a GPU. So the store of generated tokens grows in steps,
-# and ended branches are shed only once they are this share of the batch.
-GROWTH = {"cpu": 8, "cuda": 128}
-SHED_SHARE = {"cpu": 1 / 8, "cuda": 1 / 2}
-JOINS_TWINS = {"cpu": True, "cuda": False}  # On a GPU, more rows cost less than changing shapes would.
-TOKEN_MULTIPLE = 8
+GROWTH = 8  # The store of generated tokens grows in steps, since each new shape costs a new CPU kernel.
 NARROW = 128  # Branches with up to this many positions of their own are decoded together.
+SHED_SHARE = 1 / 8  # Shedding copies the survivors' keys and values, so wait until this share has ended.
 
 Rows = Tensor | slice
 
@@ -99,7 +93,7 @@ def _decode(batch: "_Batch") -> None:
         for row in live:
             batch.branches[row].generation.append(tokens[row], logits[row])
         live = [row for row in live if not batch.branches[row].generation.has_ended]
-        if live and len(live) <= len(batch.branches) * (1 - SHED_SHARE[batch.device.type]):
+        if live and len(live) <= len(batch.branches) * (1 - SHED_SHARE):
             batch.keep(live)
             live = list(range(len(live)))
 
@@ -108,10 +102,8 @@ class _Twins:
     """Branches of one sample that have said the same so far have the same states, in the blocks before they fork."""
 
     def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
-        self.last_twin = np.arange(len(branches))
-        if JOINS_TWINS[device.type]:
-            last_rows = {(branch.trunk, *branch.generation.tokens): row for row, branch in enumerate(branches)}
-            self.last_twin[:] = [last_rows[branch.trunk, *branch.generation.tokens] for branch in branches]
+        last_rows = {(branch.trunk, *branch.generation.tokens): row for row, branch in enumerate(branches)}
+        self.last_twin = np.array([last_rows[branch.trunk, *branch.generation.tokens] for branch in branches])
         self.device = device
         self.found: dict[int, tuple[Rows, Rows]] = {}
 
@@ -140,27 +132,18 @@ class _Batch:
     def __init__(self, decoder: Decoder, kernels: Kernels, branches: Sequence[Branch]) -> None:
         self.decoder = decoder
         self.kernels = kernels
-        self.device = decoder.device
         self.steps = 0
         self.branches = sorted(branches, key=lambda branch: -len(branch.own))
         self.trunks = list(dict.fromkeys(branch.trunk for branch in self.branches))
         self.numbers = {trunk: number for number, trunk in enumerate(self.trunks)}
         self.length = max(len(trunk.layout) for trunk in self.trunks)
         self.width = max(branch.width for branch in branches)
-        self.kinds = list(self.trunks[0].layout.frames)
+        self._assign_slots()
+        self._prepare_steering()
         self.shared = [self._shared(index) for index in range(len(decoder.blocks))]
         self.own = [self._own(index) for index in range(len(decoder.blocks))]
         _, _, heads, _, head_dim = self.shared[0].shape
         self.generated = [store.new_zeros(2, len(branches), heads, 0, head_dim) for store in self.shared]
-        self._grow()
-        self._prepare()
-
-    def _prepare(self) -> None:
-        """Work out all that depends on the batch's shape."""
-        self._assign_slots()
-        self._prepare_steering()
-        self.unseen = self._unseen()
-        self.replay = Replay(self.decoder.graphs)
 
     def _assign_slots(self) -> None:
         """Lay the branches out as [samples, slots], so that a sample's branches read its trunk in one product."""
@@ -171,7 +154,7 @@ class _Batch:
             places.append((number, counts[number]))
             counts[number] += 1
         self.slots = max(counts)
-        self.sample, slot = torch.tensor(places, device=self.device).T
+        self.sample, slot = torch.tensor(places, device=self.branches[0].own.device).T
         # Indices between [branches, heads] and [samples, heads, slots], both flattened. Empty slots repeat branch 0.
         heads = torch.arange(self.branches[0].own.shape[2], device=slot.device)
         self.from_slots = ((self.sample[:, None] * len(heads) + heads) * self.slots + slot[:, None]).flatten()
@@ -205,75 +188,49 @@ class _Batch:
         return store
 
     def keep(self, rows: list[int]) -> None:
-        kept = torch.tensor(rows, device=self.device)
+        kept = torch.tensor(rows, device=self.sample.device)
         self.branches = [self.branches[row] for row in rows]
         for index, (own, generated) in enumerate(zip(self.own, self.generated, strict=True)):
             self.own[index] = own.index_select(1, kept[: sum(row < own.shape[1] for row in rows)])
             self.generated[index] = generated.index_select(1, kept)
-        self._prepare()
-
-    def _grow(self) -> None:
-        """Make room for more generated tokens, and lay out each sample's angles and masks for them."""
-        longest = max(trunk.layout.max_new_tokens for trunk in self.trunks)
-        more = min(GROWTH[self.device.type], longest + -longest % TOKEN_MULTIPLE)
-        for index, store in enumerate(self.generated):
-            self.generated[index] = pad(store, (0, 0, 0, more))
-        steps = torch.arange(self.steps, self.steps + more, device=self.device)
-        frames = [self._frames(trunk.layout, steps) for trunk in self.trunks]
-        self.cos, self.sin, self.bias = (torch.stack(part, dim=2) for part in zip(*frames, strict=True))
-        self.grown_at = self.steps
-
-    def _frames(self, layout: Layout, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A sample's angles and masks, each [steps, kinds of block, ...]."""
-        frames = layout.frames.values()
-        size = len(layout) + layout.max_new_tokens
-        positions = (len(layout) + steps).clamp_max(size - 1)  # A sample with a lower limit has ended by then.
-        cos = torch.stack([frame.cos[positions] for frame in frames], dim=1)
-        sin = torch.stack([frame.sin[positions] for frame in frames], dim=1)
-        visible = torch.stack([frame.visible[positions] for frame in frames], dim=1)
-        before = self.length - len(layout)
-        return cos, sin, as_bias(pad(visible, (before, self.columns - before - size)), cos.dtype)
+        self._assign_slots()
+        self._prepare_steering()
 
     def step(self) -> Tensor:
         """Feed every branch its latest token, and return the logits of the next."""
-        if self.steps == self.generated[0].shape[3]:
-            self._grow()
-            self._prepare()
+        if self.steps % GROWTH == 0:
+            room = self.generated[0].new_zeros(*self.generated[0].shape[:3], GROWTH, self.generated[0].shape[4])
+            for index, store in enumerate(self.generated):
+                self.generated[index] = torch.cat([store, room], dim=3)
         latest = [max(branch.generation.tokens[-1], 0) for branch in self.branches]
         positions = [len(branch.trunk.layout) + len(branch.generation.tokens) - 1 for branch in self.branches]
         hidden = self.decoder.embed(latest, positions)[:, None]
-        place = torch.tensor([self.steps], device=self.device)
-        frames = [
-            part[self.steps - self.grown_at][:, self.sample, None, None] for part in (self.cos, self.sin, self.bias)
-        ]
-        self.steps += 1
-        return self.replay(self._run, hidden, place, *frames)
-
-    def _run(self, hidden: Tensor, place: Tensor, *frames: Tensor) -> Tensor:
-        by_kind = dict(zip(self.kinds, zip(*frames, strict=True), strict=True))
-        twins = _Twins(self.branches, self.device)
+        frames = {kind: self._frame(kind) for kind in self.trunks[0].layout.frames}
+        unseen = self._unseen()
+        twins = _Twins(self.branches, self.sample.device)
         for index, block in enumerate(self.decoder.blocks):
-            cos, sin, bias = by_kind[block.kind]
+            cos, sin, bias = frames[block.kind]
             forked = self.own[index].shape[1]
-            if self.unseen is not None:
-                bias = torch.cat([bias[:forked].masked_fill(self.unseen[:forked], -torch.inf), bias[forked:]])
+            if unseen is not None:
+                bias = torch.cat([bias[:forked].masked_fill(unseen[:forked], -torch.inf), bias[forked:]])
             distinct, copies = twins.rows(forked)
             hidden = hidden[distinct]
             opened = self.kernels.open(block, hidden, cos[distinct], sin[distinct])
             queries, keys, values = (part[copies] for part in opened)
-            self.generated[index].index_copy_(3, place, torch.stack([keys, values]))
+            self.generated[index][:, :, :, self.steps : self.steps + 1] = torch.stack([keys, values])
             attended = self._attend(index, block, queries, bias)
             hidden = self.kernels.close(block, hidden, attended[distinct])[copies]
             if index in self.steering:
                 rows, intervention = self.steering[index]
                 hidden[rows] = intervention(hidden[rows])
+        self.steps += 1
         return self.decoder.logits(hidden[:, 0])
 
     @property
     def columns(self) -> int:
         """Of the scores: the prompt, the generated tokens, and padding."""
         used = self.length + self.generated[0].shape[3]
-        return used + -used % KEY_MULTIPLE[self.device.type]
+        return used + -used % KEY_MULTIPLE[self.sample.device.type]
 
     def _unseen(self) -> Tensor | None:
         """The image's columns, for the branches that are blind to it."""
@@ -283,7 +240,20 @@ class _Batch:
         for row, branch in enumerate(self.branches):
             is_image = torch.from_numpy(branch.trunk.layout.tokens.is_image)
             unseen[row, self.length - len(is_image) : self.length] = is_image & branch.blind
-        return unseen[:, None, None].to(self.device)
+        return unseen[:, None, None].to(self.sample.device)
+
+    def _frame(self, kind: str) -> tuple[Tensor, Tensor, Tensor]:
+        """Each branch's angles and mask at this step."""
+        rows = []
+        for trunk in self.trunks:
+            frame = trunk.layout.frames[kind]
+            prompt = len(trunk.layout)
+            at = min(prompt + self.steps, len(frame.cos) - 1)  # A sample with a lower limit has already ended.
+            before = self.length - prompt
+            visible = pad(frame.visible[at, : at + 1], (before, self.columns - before - at - 1))
+            rows.append((frame.cos[at], frame.sin[at], as_bias(visible, frame.cos.dtype)))
+        cos, sin, bias = (torch.stack(column)[self.sample, None, None] for column in zip(*rows, strict=True))
+        return cos, sin, bias
 
     def _attend(self, index: int, block: Block, queries: Tensor, bias: Tensor) -> Tensor:
         shared = self.shared[index]

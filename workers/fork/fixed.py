@@ -6,7 +6,6 @@ and a number of keys that each row's own length settles. A reply then does not d
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,7 +14,6 @@ from torch.nn.functional import pad
 from workers.edits import Adapter, Knockout, ModelEdit, Steer
 from workers.fork.attention import as_bias, weigh
 from workers.fork.blocks import Block, Decoder
-from workers.fork.graphs import Replay
 from workers.fork.layout import Layout
 from workers.fork.prefill import KeysValues
 from workers.generation import Generation, greedy
@@ -95,7 +93,6 @@ class _Batch:
         self.slots: dict[int, _Slot] = {}
         self.vacant = list(range(self.usable))
         self.numbers = torch.arange(self.usable, device=decoder.device)
-        self.replays = [Replay(decoder.graphs) for _ in decoder.blocks]
 
         # Slots that will never be used need no memory of their own. They overlap the next block's, and only read it.
         starts = [block.layer * self.usable for block in decoder.blocks]
@@ -130,8 +127,8 @@ class _Batch:
         places = torch.tensor(positions[: self.usable], device=hidden.device)
         frames = {kind: _frame(slots, kind) for kind in self.kinds}
 
-        for block, replay in zip(self.decoder.blocks, self.replays, strict=True):
-            hidden = replay(partial(self._run, block), hidden, places, *frames[block.kind])
+        for block in self.decoder.blocks:
+            hidden = self._run(block, hidden, places, *frames[block.kind])
             for number, slot in self.slots.items():
                 if block.layer in slot.interventions and slot.is_steered:
                     hidden[number] = slot.interventions[block.layer](hidden[number : number + 1])[0]
