@@ -26,13 +26,13 @@ def test_batched_hooks_give_the_reference_s_replies(checkpoint, family):
 
 
 @pytest.mark.slow
-@pytest.mark.one_core
+@pytest.mark.long
 def test_the_gpu_benchmark_runs_on_shrunken_models():
     assert run("benchmarks.gpu", "--shrunk").count("13 of 13 replies equal") == 2
 
 
 @pytest.mark.slow
-@pytest.mark.one_core
+@pytest.mark.long
 def test_the_gpu_test_passes_on_shrunken_models_and_a_made_up_gpu():
     assert "replies equal the reference's" in run("tests.on_gpu", "--shrunk")
 

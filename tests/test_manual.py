@@ -68,6 +68,7 @@ def test_the_readme_shows_a_part_of_the_quickstart():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial_and_the_python_page_run_as_written(tmp_path):
     steps = [
         text if language == "sh" else f"{sys.executable} - <<'PYTHON'\n{text}PYTHON\n"
@@ -79,6 +80,7 @@ def test_the_tutorial_and_the_python_page_run_as_written(tmp_path):
         ["bash", "-ec", "".join(steps)], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(
-        shown in done.stdout for shown in ("alpha 0.3", r"\toprule", "Assistant:", "'gain':", "mine:median_shift")
+    assert all(shown in done.stdout for shown in ("alpha 0.3", r"\toprule", "Assistant:", "'gain':"))
+    assert any(
+        "mine:median_shift" in report.read_text() for report in tmp_path.glob("study/results/reports/*/report.md")
     )

@@ -33,6 +33,7 @@ def replies(engine, model, dtype, processor, requests):
     ],
     ids=["one tile", "five tiles", "text only"],
 )
+@pytest.mark.one_core
 def test_fork_equals_the_reference_in_float32(model, processor, targets, points, samples):
     steers = smol.steers(points, targets)
     batch = smol.requests(steers, samples, images=model == VLM)
@@ -42,6 +43,7 @@ def test_fork_equals_the_reference_in_float32(model, processor, targets, points,
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.one_core
 def test_alpha_zero_equals_the_baseline_to_the_last_bit_in_any_row_of_a_batch(dtype):
     steers = smol.steers([(3, 0.0), (29, 0.0)], TARGETS) + smol.steers([(3, 1.0)], ["both"])
     [request] = smol.requests(steers, 1)
@@ -51,6 +53,7 @@ def test_alpha_zero_equals_the_baseline_to_the_last_bit_in_any_row_of_a_batch(dt
     assert steered.probabilities != baseline.probabilities
 
 
+@pytest.mark.long
 def test_the_quickstart_finds_one_real_gain_and_one_that_is_bias(tmp_path, ray_address):
     project = Project(tmp_path, VLM, LM)
     project.run("submit", "quickstart", "--address", ray_address, cwd=tmp_path)
@@ -70,6 +73,7 @@ def test_a_vector_for_red_turns_a_yellow_picture_red(tmp_path, ray_address):
     assert project.sql(seen + "alpha = 1") == [("red", True)]
 
 
+@pytest.mark.long
 def test_the_example_in_the_manual_runs(tmp_path, ray_address):
     project = Project(tmp_path, VLM, LM)
     manual = (Path(__file__).parents[1] / "docs/jobs.md").read_text()
@@ -83,6 +87,7 @@ def test_the_example_in_the_manual_runs(tmp_path, ray_address):
     assert project.sql("SELECT count(*), bool_and(complete) FROM cells WHERE split = 'train'") == [(16 * 9 + 1, True)]
 
 
+@pytest.mark.long
 def test_smolvlm2_whose_processor_has_a_video_part_passes_its_check():
     words = ["check", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "--set", "processor.do_image_splitting=false"]
     assert "10 of 10 replies are equal" in subprocess.check_output([COMMAND, *words], text=True)

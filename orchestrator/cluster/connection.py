@@ -26,12 +26,12 @@ def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
-def _job_config(listed_as: str | None = None) -> Any:
+def _job_config(label: str, name: str | None) -> Any:
     """Ray would have workers import from the current folder, where a user's `steering.py` would hide our package."""
     from ray.job_config import JobConfig
 
     is_imported_from = Path.cwd() in {Path(folder).absolute() for folder in sys.path}
-    metadata = {"job_submission_id": listed_as} if listed_as else {}
+    metadata = {label: name} if name else {}
     return JobConfig(metadata=metadata, _client_job=not is_imported_from)
 
 
@@ -64,7 +64,7 @@ def private_home() -> Iterator[Path]:
 
 
 @contextmanager
-def private_ray(listed_as: str | None = None) -> Iterator[str]:
+def private_ray(job: str | None = None) -> Iterator[str]:
     """Run a Ray that listens on loopback alone, asks for a token and contacts nobody. Yield where to find it."""
     with private_home() as home:
         import ray
@@ -74,7 +74,7 @@ def private_ray(listed_as: str | None = None) -> Iterator[str]:
             with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
                 context = ray.init(
                     "local",
-                    job_config=_job_config(listed_as),
+                    job_config=_job_config("job_submission_id", job),
                     runtime_env=for_workers,
                     _temp_dir=str(home),
                     **hardware.allotment(),
@@ -86,7 +86,7 @@ def private_ray(listed_as: str | None = None) -> Iterator[str]:
 
 
 @contextmanager
-def joined_ray(address: str) -> Iterator[str]:
+def joined_ray(address: str, job: str | None) -> Iterator[str]:
     with _environment(QUIET):
         import ray
 
@@ -94,7 +94,7 @@ def joined_ray(address: str) -> Iterator[str]:
             yield f"Using Ray at {address}"
             return
         try:
-            context = ray.init(address, job_config=_job_config(), **OPTIONS)
+            context = ray.init(address, job_config=_job_config("job_name", job), **OPTIONS)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise InputError(f"cannot join Ray at {address}: {error}") from error
         try:

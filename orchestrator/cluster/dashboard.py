@@ -19,6 +19,7 @@ class JobListing:
         self.info = JobInfo(
             status=JobStatus.RUNNING,
             entrypoint=shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+            metadata={"job_name": name},
             start_time=round(time.time() * 1000),
             driver_node_id=ray.get_runtime_context().get_node_id(),
         )

@@ -32,7 +32,7 @@ class Cluster(ExitStack):
         self.patience = patience
         self.worker_class: type = Worker
         self.connected = False
-        self.job: str | None = None  # the name under which a private Ray's dashboard lists the run
+        self.job: str | None = None  # the name under which Ray's dashboard lists the run
         self.listing: JobListing | None = None
 
     def say(self, message: str) -> None:
@@ -44,7 +44,7 @@ class Cluster(ExitStack):
     def ray(self) -> Any:
         if not self.connected:
             on_termination = signal.getsignal(signal.SIGTERM)
-            self.say(self.enter_context(joined_ray(self.address) if self.address else private_ray(self.job)))
+            self.say(self.enter_context(joined_ray(self.address, self.job) if self.address else private_ray(self.job)))
             signal.signal(signal.SIGTERM, on_termination)  # Ray's own would exit without a word.
             self.connected = True
             if self.job and not self.address:

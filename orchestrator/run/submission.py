@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.cluster.counters import Counters
 from orchestrator.cluster.nodes import Cluster
+from orchestrator.job.file import JobFile
 from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.dispatcher import Dispatcher
 from orchestrator.run.dry_run import DryRun
@@ -36,8 +37,9 @@ class Outcome:
 
 
 def run_job(job: Path, options: Options, root: Path, cluster: Cluster, display: Display) -> Outcome:
+    file = JobFile.read(job, options.changes)  # Planning may join a cluster, which takes a name only then.
+    cluster.job = file.run_name(options.limit) if isinstance(file.document, dict) else None
     plan = ready_plan(job, cluster.hardware(), options, root, display.say)
-    cluster.job = plan.name
     with writing(root) as writer:
         return asyncio.run(Submission(plan, writer, cluster, display).run())
 

@@ -23,8 +23,8 @@ def dashboard(ray_address):
     return f"http://{ray.init(ray_address, ignore_reinit_error=True).dashboard_url}"
 
 
-def get(url):
-    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+def get(url, token_file=None):
+    token = Path(token_file or os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
     return urllib.request.urlopen(urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})).read()
 
 
@@ -40,8 +40,32 @@ def test_the_dashboard_names_actors_and_tasks(first, dashboard):
         listed = json.loads(get(f"{dashboard}/api/v0/{what}?limit=9999"))
         return {row["name"] for row in listed["data"]["result"]["result"]}
 
+    assert {"job_name": "look"} in [job["metadata"] for job in json.loads(get(f"{dashboard}/api/jobs/"))]
     assert "look: worker 1" in names("actors")
     wait_until(lambda: "answer tiny on mine (train) for main" in names("tasks"))
+
+
+@pytest.mark.slow
+def test_a_private_rays_dashboard_shows_the_jobs_progress_and_each_workers(project):
+    project.edit("job.yaml", "[1.0, 8.0]", str(list(range(1, 400))))
+    words = project.arguments("submit", project.job, "--engine", "reference", "--workers", 1)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    progress = r"\d+%, \d+ \w+ left: .*\nWorker 1: answer tiny on mine \(train\) for main; [1-9].* 0 failed, [\d.]+/s"
+    with subprocess.Popen([COMMAND, *words], env=environment, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            address, token = next(
+                filter(None, (re.search(r"(http\S+) .* in (\S+)\)", line) for line in run.stderr))
+            ).groups()
+            [log] = Path(token).parent.glob("session_latest/logs")
+
+            def listed():
+                return [job["message"] for job in json.loads(get(f"{address}/api/jobs/", token))]
+
+            wait_until(lambda: any(re.fullmatch(progress, message or "") for message in listed()))
+            assert "Starting 1 cpu worker" in (log / "job-driver-look.log").read_text()
+            assert any("for main; " in file.read_text() for file in log.glob("worker-*.out"))
+        finally:
+            run.terminate()
 
 
 def test_the_hub_token_is_in_no_log_of_rays(first):

@@ -175,7 +175,7 @@ def test_overlapping_studies_and_twin_samples_share_answers(project, submit):
     project.edit("questions.jsonl", '{"id": "q1"', json.dumps(twin) + '\n{"id": "q1"')
     again = "  again: {targets: text, methods: [mean_shift, probe], layers: [0], alphas: [8], search: guided}\n"
     project.edit("job.yaml", "studies:\n", "studies:\n" + again)
-    assert "Chosen by guided search" in submit(project, "--workers", 2).stdout
+    assert "Chosen by full or guided search" in submit(project, "--workers", 2).stdout
     assert project.count(ON_TRAIN) == (CELLS + 2) * TRAIN
     assert project.count("stored.replies") == project.count("(SELECT DISTINCT cell, input FROM stored.replies)")
     assert project.sql("SELECT DISTINCT n, complete FROM cells WHERE split = 'train'") == [(TRAIN + 1, True)]
