@@ -208,7 +208,7 @@ def test_between_the_rounds_of_a_long_search_a_worker_keeps_its_model(stage):
     assert [assignment.work for assignment in scheduler.assign()] == [queue]
 
 
-@pytest.mark.parametrize(("holds_a_backbone", "guess"), [(True, 1000), (False, 8)])
+@pytest.mark.parametrize(("holds_a_backbone", "guess"), [(True, 100), (False, 8)])
 def test_an_idle_worker_helps_once_its_vectors_are_made_or_if_the_images_will_take_long(stage, holds_a_backbone, guess):
     queue = queue_of(TuningSweep(replace(stage, groups=())), guess)
     scheduler = scheduler_with([GB] * 2, queue)
