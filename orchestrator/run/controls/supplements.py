@@ -60,9 +60,8 @@ class Supplements:
                 wanted.setdefault(sample, []).append(cell)
         for visits in batched(wanted.items(), SAMPLES_IN_A_TASK):
             self._start(stage, visits, priority)
-        return (
-            yield from self.tasks.wait_for({(cell.key, sample.key) for sample, cell, must_run in pairs if must_run})
-        )
+        awaited = {(cell.key, sample.key) for sample, cell, must_run in pairs if must_run}
+        return (yield from self.tasks.wait_for(awaited))
 
     def _start(self, stage: Stage, visits: Sequence[tuple[Sample, list[Cell]]], priority: float) -> None:
         setup = stage.subject.setup
