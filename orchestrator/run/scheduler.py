@@ -223,6 +223,7 @@ class Scheduler:
 
     def _task(self, task: Work, worker: WorkerState) -> Assignment:
         self.waiting.remove(task)
+        worker.busy_seconds += task.seconds_left
         return Assignment(task, worker, task.seconds_left)
 
     # Bookkeeping

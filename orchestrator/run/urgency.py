@@ -8,8 +8,8 @@ from itertools import groupby
 from orchestrator.run.work import Task, Work, WorkerState
 from steering.vectors.recipe import Backbone
 
-WORTH_A_LOAD = 4  # A busy worker changes model only for work that will last this many times as long as the load.
-WORTH_STAYING = 6  # Before it does, it finishes less urgent work on its model that takes up to this many loads' time.
+WORTH_A_LOAD = 3  # A busy worker changes model only for work that will last this many times as long as the load.
+WORTH_STAYING = 4  # It stays with its model for this many loads' time after loading it, or to finish its work.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,11 @@ class Backlog:
             return float("inf")
         seconds = sum(work.seconds_left for work in self.works)
         longest_task = max((work.seconds for work in self.works if isinstance(work, Task)), default=0)
-        return max(seconds / workers, longest_task)
+        if not longest_task:
+            return seconds / workers
+        # A task cannot be divided, and it waits until a worker is free.
+        wait = min((holder.queued_seconds for holder in self.holders), default=0)
+        return max(seconds / workers, wait + longest_task)
 
     @property
     def is_worth_a_load(self) -> bool:
@@ -46,7 +50,7 @@ def in_order(works: Sequence[Work], worker: WorkerState, others: Sequence[Worker
     """Yield those of the works, which are sorted by priority, that are worth this worker's while."""
     by_model = _backlogs(works, others)
     for backlog in by_model:
-        if backlog.model == worker.model and backlog.ends_in(helpers=1) < WORTH_STAYING * backlog.load_seconds:
+        if backlog.model == worker.model and _is_worth_staying_for(backlog, worker):
             yield from backlog.works
 
     may_leave = True
@@ -60,9 +64,18 @@ def in_order(works: Sequence[Work], worker: WorkerState, others: Sequence[Worker
 
     # With nothing else to do, it helps with whatever will outlast a load. If it loses nothing, it helps with anything.
     loses_nothing = worker.model is None or isinstance(worker.model, Backbone)
+    by_model.sort(key=lambda backlog: backlog.ends_in(helpers=1), reverse=True)
     for backlog in by_model if may_leave else ():
         if loses_nothing or backlog.ends_in() > backlog.load_seconds:
             yield from backlog.works
+
+
+def _is_worth_staying_for(own: Backlog, worker: WorkerState) -> bool:
+    """Whether a worker goes on with its model although another has more urgent work."""
+    a_short_time = WORTH_STAYING * own.load_seconds
+    has_just_loaded = worker.busy_seconds < a_short_time
+    is_nearly_done = own.ends_in(helpers=1) < a_short_time
+    return has_just_loaded or is_nearly_done
 
 
 def _backlogs(works: Iterable[Work], others: Sequence[WorkerState]) -> list[Backlog]:

@@ -38,7 +38,7 @@ class WorkerState:
     memory: int
     model: object = None  # the key of the one that it holds
     assignments: list["Assignment"] = field(default_factory=list)  # in flight
-    busy_seconds: float = 0.0  # of the units that it has been given since it loaded that model
+    busy_seconds: float = 0.0  # of the work that it has been given since it loaded that model
 
     @property
     def is_loading(self) -> bool:

@@ -251,6 +251,24 @@ def test_workers_spread_over_models_in_proportion_to_the_work_left():
     assert sorted(models) == ["large"] * 6 + ["small"] * 2
 
 
+def test_a_worker_uses_the_model_that_it_has_just_loaded_before_it_leaves_for_more_urgent_work():
+    scheduler = scheduler_with([GB], *(task(priority=1, seconds=30, model="loaded") for _ in range(10)))
+    [running] = scheduler.assign()
+    scheduler.add(task(model="urgent"))
+    models = []
+    for _ in range(4):
+        models.append(running.work.needs.model)
+        scheduler.task_done(running, None)
+        [running] = scheduler.assign()
+    assert models == ["loaded"] * 3 + ["urgent"]
+
+
+def test_a_long_task_begins_at_once_if_waiting_for_its_model_to_be_free_would_end_the_job_later():
+    tasks = [task(seconds=300, model="large") for _ in range(2)] + [task(seconds=100, model="small") for _ in range(9)]
+    models = [assignment.work.needs.model for assignment in scheduler_with([GB] * 3, *tasks).assign()]
+    assert sorted(models) == ["large", "large", "small"]
+
+
 def test_two_studies_on_one_split_share_each_visit_and_no_pair_runs_twice(stage):
     first = replace(stage, groups=stage.groups[:1], search="full")
     second = replace(stage, search="full")
