@@ -1,6 +1,6 @@
 """Artifacts: the vectors, projections and adapters that a warehouse holds, and the edits that they make of cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -17,10 +17,16 @@ from steering.vectors.methods.sae import SaeRecipe
 from steering.vectors.recipe import Recipe, from_safetensors, to_safetensors
 from warehouse.folder import Folder, commit
 from workers.edits import Edit, Knockout, Steer, source_layers
+from workers.engine import Request
 from workers.lora import CONFIG, WEIGHTS, LoraRecipe
 
 AnyRecipe = Recipe | LoraRecipe
+CellEdit = Edit | Callable[[Sample], Edit] | None  # an edit, how to get it for a sample, or the baseline
 RECORDED = "SELECT recipe FROM stored.points UNION SELECT recipe FROM stored.features"
+
+
+def request_for(sample: Sample, edits: Iterable[CellEdit]) -> Request:
+    return Request.for_sample(sample, [edit(sample) if callable(edit) else edit for edit in edits])
 
 
 class ArtifactStore:
@@ -70,8 +76,7 @@ class ArtifactStore:
         directions = self.rows(steering.file_name, *sources.values())
         return Steer(directions, min(sources), steering.alpha, steering.target, steering.operation, steering.keep_norm)
 
-    def edit(self, cell: Cell) -> Edit | Callable[[Sample], Edit] | None:
-        """A cell's edit, or how to get it for a sample."""
+    def edit(self, cell: Cell) -> CellEdit:
         match cell.change:
             case Steering() as steering:
                 return self._steer(steering, cell.setup.checkpoint.depth)

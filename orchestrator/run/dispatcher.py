@@ -13,14 +13,13 @@ from orchestrator.cluster.placement import Resources
 from orchestrator.cluster.pool import Call, Lost, WorkerPool
 from orchestrator.cluster.transfers import Downloaders
 from orchestrator.run import cost
+from orchestrator.run.artifacts import CellEdit, request_for
 from orchestrator.run.coordinator import Coordinator
 from orchestrator.run.prefetch import Download
 from orchestrator.run.progress import Tally, WorkerTally
 from orchestrator.run.sweep import Sweep
 from orchestrator.run.work import Assignment, SweepQueue, Task, Visit
-from steering.datasets.samples import Sample
 from steering.errors import InputError, SampleError
-from workers.edits import Edit
 from workers.engine import Reply, Request
 from workers.worker import Description, OutOfMemory, Result, tabulate
 
@@ -34,7 +33,7 @@ class Dispatcher:
         self.tally = Tally()
         self.trained = 0.0  # in estimated seconds
         self.finished = asyncio.Event()
-        self.edits: dict[int, Edit | Callable[[Sample], Edit] | None] = {}  # by cell key
+        self.edits: dict[int, CellEdit] = {}  # by cell key
         self.prepared: WeakSet[Sweep] = WeakSet()  # whose cells are in `edits`
 
         plan = coordinator.plan
@@ -188,9 +187,7 @@ class Dispatcher:
             raise SampleError(visit.given_up)
         for sweep in visit.cells:
             self._prepare(sweep)
-        sample = visit.sample
-        edits = [edit(sample) if callable(edit) else edit for edit in map(self.edits.get, visit.all_cells.tolist())]
-        return Request.for_sample(sample, edits)
+        return request_for(visit.sample, map(self.edits.get, visit.all_cells.tolist()))
 
     def _prepare(self, sweep: Sweep) -> None:
         if sweep not in self.prepared:

@@ -26,8 +26,10 @@ def fit_bias(tuning: Stage, test: Stage, manifest: int, writer: Writer) -> None:
     """Fit offsets to the baseline on the tuning split, and store how it scores with them on the test split."""
     labels = AnswerLabels([*tuning.samples, *test.samples])
     fitting = _outcomes(tuning, labels, manifest, writer)
+    if not fitting:
+        return
     testing = _outcomes(test, labels, manifest, writer)
-    if not fitting or len(testing) < len(test.samples):
+    if len(testing) < len(test.samples):
         return
     is_graded = test.samples[0].rubric.metric.reads_logprobs
     offsets = bias.fit(fitting, is_graded)

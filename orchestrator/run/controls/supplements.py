@@ -8,7 +8,7 @@ import duckdb
 
 from orchestrator.run import cost
 from orchestrator.run.answers import IN_STAGE, register
-from orchestrator.run.artifacts import ArtifactStore
+from orchestrator.run.artifacts import ArtifactStore, request_for
 from orchestrator.run.controls.tasks import SharedTasks
 from orchestrator.run.work import Task
 from orchestrator.studies import Steps
@@ -16,7 +16,6 @@ from orchestrator.studies.cells import Cell
 from orchestrator.studies.stage import Stage
 from steering.datasets.samples import Sample
 from warehouse.writer import Writer
-from workers.engine import Request
 from workers.worker import Result
 
 SAMPLES_IN_A_TASK = 16
@@ -72,7 +71,7 @@ class Supplements:
             about=f"Completing the older replies of {stage}",
             seconds=cost.answering(stage, len(keys)),
             method="answer",
-            arguments=lambda: (setup, [self._request(sample, cells) for sample, cells in visits]),
+            arguments=lambda: (setup, [request_for(sample, map(self.store.edit, cells)) for sample, cells in visits]),
         )
 
         def keep(result: Result) -> None:
@@ -81,7 +80,3 @@ class Supplements:
             self.writer.add_rows("supplements", rows)
 
         self.tasks.start(task, keys, keep)
-
-    def _request(self, sample: Sample, cells: Sequence[Cell]) -> Request:
-        edits = [edit(sample) if callable(edit) else edit for edit in map(self.store.edit, cells)]
-        return Request.for_sample(sample, edits)

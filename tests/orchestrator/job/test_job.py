@@ -99,3 +99,17 @@ def test_too_many_cells_are_refused_before_any_is_made(project, plan, monkeypatc
 def test_an_image_with_too_many_pixels_is_refused_by_name(project, plan):
     Image.new("1", (20_000, 20_000)).save(project.folder / "3.png")
     assert "questions.jsonl:4: 3.png has over 100 million pixels" in plan(project.job.read_text())
+
+
+@pytest.mark.parametrize(
+    ("dataset", "message"),
+    [
+        ({"source": "left_right_scenes", "metric": "choice"}, "no gold answers, which 'choice' needs"),
+        ({"file": "questions.jsonl", "metric": "exact"}, "'question' does not apply to the source"),
+    ],
+    ids=["the metric needs gold answers", "the file has its own questions"],
+)
+def test_a_question_of_ones_own_is_refused_where_it_makes_no_sense(project, plan, dataset, message):
+    document = YAML(typ="safe").load(project.job)
+    document["datasets"]["other"] = dataset | {"question": "What is this?", "concept": "counting"}
+    assert message in plan(json.dumps(document))
