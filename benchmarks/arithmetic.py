@@ -8,7 +8,7 @@ import torch
 from steering.models.preprocessor import Preprocessor
 from workers.edits import Steer
 from workers.engine import Request
-from workers.fork.cpu import PackedLinear, can_pack
+from workers.fork.cpu import PackedLinear, is_worth_packing
 
 
 def clock(device: str) -> float:
@@ -22,7 +22,7 @@ def matmul_rate(device: str, dtype: torch.dtype = torch.bfloat16) -> float:
     """Return FLOP/s on one large product, repeated for a second."""
     rows, inner, columns = (8192, 8192, 8192) if device == "cuda" else (1024, 576, 1536)
     linear = torch.nn.Linear(inner, columns, bias=False, device=device, dtype=dtype)
-    layer = PackedLinear(linear) if device == "cpu" and can_pack(dtype) else linear
+    layer = PackedLinear(linear) if device == "cpu" and is_worth_packing(dtype) else linear
     x = torch.randn(rows, inner, device=device, dtype=dtype)
     layer(x)
     start = clock(device)

@@ -18,7 +18,7 @@ from steering.vectors.methods import Floats
 from steering.vectors.recipe import Backbone, Recipe
 from workers.edits import Steer
 from workers.engine import Request, Setup
-from workers.fork.cpu import can_pack
+from workers.fork.cpu import is_worth_packing
 
 SMALL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LARGER = "HuggingFaceTB/SmolVLM-500M-Instruct"
@@ -28,7 +28,7 @@ ALPHAS = (0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 TARGETS = ("text", "image", "both")
 BRIEF = "Answer in one word. {}"
 ONE_TILE = {"do_image_splitting": False}
-DTYPE = os.environ.get("BENCH_DTYPE", "bfloat16" if can_pack(torch.bfloat16) else "float32")
+DTYPE = os.environ.get("BENCH_DTYPE", "bfloat16" if is_worth_packing(torch.bfloat16) else "float32")
 
 
 @cache

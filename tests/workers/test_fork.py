@@ -1,5 +1,6 @@
 """`fork` against `reference` on small random-weight models, on every device at hand."""
 
+import platform
 from dataclasses import replace
 from functools import cache, partial
 from unittest.mock import Mock
@@ -13,7 +14,7 @@ from tests import tiny
 from tests.workers.grid import requests, texts
 from workers.edits import Knockout, Steer
 from workers.engine import NOT_FINITE, Request, Setup
-from workers.fork import attention, cells, samples
+from workers.fork import attention, cells, cpu, samples
 from workers.fork import engine as fork
 from workers.fork.engine import ForkEngine
 from workers.fork.memory import Budget
@@ -68,6 +69,16 @@ def test_the_attention_that_gpus_use_changes_no_reply(load, expected, family, mo
     for setting in (attention.FUSED, attention.KEY_MULTIPLE):
         monkeypatch.setitem(setting, "cpu", setting["cuda"])
     assert texts(load(ForkEngine, family).answer(requests(family))) == expected(family)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed only on x86")
+@pytest.mark.parametrize("packed", [True, False])
+@every_family
+def test_packing_the_weights_or_not_changes_no_reply(load, expected, device, family, packed, monkeypatch):
+    monkeypatch.setattr(cpu, "is_worth_packing", lambda dtype: packed)
+    engine = load(ForkEngine, family)
+    assert isinstance(engine.decoder.blocks[0].query, cpu.PackedLinear) == (packed and device == "cpu")
+    assert texts(engine.answer(requests(family))) == expected(family)
 
 
 @every_family

@@ -53,11 +53,12 @@ class PackedLinear(nn.Module):
 def tune(network: Any) -> None:
     if platform.libc_ver()[0] == "glibc":
         _spare_page_faults()
-    if hasattr(network.config, "vision_config"):
+    # In float32, torch's fused attention is the quicker on an image's many patches.
+    if hasattr(network.config, "vision_config") and network.dtype != torch.float32:
         AttentionInterface.register("tiled", _vision_attention)
         AttentionMaskInterface.register("tiled", sdpa_mask)
         network.set_attn_implementation({"vision_config": "tiled"})
-    if can_pack(network.dtype):
+    if is_worth_packing(network.dtype):
         for module in list(network.modules()):
             _pack(module)
 
@@ -85,10 +86,12 @@ def _pack(module: nn.Module) -> None:
             setattr(module, name, nn.Identity())
 
 
-def can_pack(dtype: torch.dtype) -> bool:
+def is_worth_packing(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available() or platform.machine() != "x86_64":
         return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    if dtype == torch.float32:  # With only AVX2, oneDNN's products and activations are slower than torch's own.
+        return torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 @lru_cache(maxsize=4)
