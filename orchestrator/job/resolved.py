@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from orchestrator.job.dataset import Dataset, read_dataset
 from orchestrator.job.file import JobFile
@@ -113,14 +114,12 @@ class ResolvedJob:
     def _setup(self, name: str, checkpoint: Checkpoint) -> Setup:
         model = self.spec.models[name]
         engine = self.spec.engine
-        schema = optional_keys(checkpoint.family.settings)
-        processor = self.file.parse(schema, model.processor, "models", name, "processor")
         setup = Setup(
             checkpoint,
             engine,
             dtype=self.hardware.dtype(model.dtype, self.device),
             device=self.device,
-            processor=processor.model_dump(exclude_unset=True) if processor else {},
+            processor=self._processor_settings(name, checkpoint),
             options=model.vllm.model_dump(exclude_defaults=True) if engine == "vllm" else {},
         )
         if setup.refusal and "engine" not in self.spec.model_fields_set:
@@ -130,6 +129,14 @@ class ResolvedJob:
             refusal = f"the engine '{engine}' cannot run {checkpoint.name}: {setup.refusal}; choose another"
             self.file.complain(("models", name, "path"), refusal)
         return setup
+
+    def _processor_settings(self, name: str, checkpoint: Checkpoint) -> dict[str, Any]:
+        place = ("models", name, "processor")
+        given = self.file.parse(optional_keys(checkpoint.family.settings), self.spec.models[name].processor, *place)
+        settings = given.model_dump(exclude_unset=True) if given else {}
+        with self.file.at(*place):
+            settings |= checkpoint.family.implied_settings(checkpoint.config, settings)
+        return settings
 
     def _concept(self, name: str) -> Concept | None:
         spec = self.spec.concepts.get(name)

@@ -167,6 +167,8 @@ class Preprocessor:
             inputs = dict(processor(text=text, **seen, add_special_tokens=self.lacks_bos(text), return_tensors="pt"))
         except ValueError as error:
             raise SampleError(f"the model's processor refused this sample: {error}") from error
+        if images and self.family.has_one_image_size:
+            self._check_image_size(inputs["pixel_values"])
         inputs.pop("labels" if self.family.sees else "token_type_ids", None)  # The network has no use for these.
         inputs = _with_reply(inputs, self.prefill_ids(framing), self.family.reply_type)
         ids = inputs["input_ids"][0].numpy()
@@ -174,6 +176,12 @@ class Preprocessor:
         if len(ids) + max_new_tokens > limit:
             raise SampleError(f"{len(ids)} prompt tokens and {max_new_tokens} new ones exceed the model's {limit}")
         return Prompt(inputs, self.special_tokens.tokens(ids), self.family.reply_type)
+
+    def _check_image_size(self, pixels: torch.Tensor) -> None:
+        side = self.config.vision_config.image_size
+        height, width = pixels.shape[-2:]
+        if (height, width) != (side, side):
+            raise SampleError(f"the model takes {side} x {side} pixels, but its 'processor' gives {width} x {height}")
 
     def text(self, token_ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=True)).strip()

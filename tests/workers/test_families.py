@@ -65,6 +65,17 @@ def test_the_prompt_is_the_one_that_transformers_would_make_and_its_image_can_be
     assert plain.probabilities != pytest.approx(steered.probabilities, rel=1e-3)
 
 
+@pytest.mark.parametrize("engine", [ForkEngine, ReferenceEngine])
+@pytest.mark.parametrize("family", ["paligemma", "gemma3", "llava"])
+def test_an_image_size_that_the_vision_tower_cannot_take_is_named(checkpoint, engine, family):
+    size = {"size": {"height": 64, "width": 48}}
+    if family == "llava":
+        size = {"do_resize": False, "do_center_crop": False}
+    loaded = engine.load(Setup(checkpoint(family), "", "float32", "cpu", size))
+    [[reply]] = loaded.answer([Request(0, (tiny.noise(0, (48, 64)),), "Why?", 2, [None])])
+    assert "its 'processor' gives 48 x 64" in reply.error
+
+
 def test_qwen3_vl_really_injects_and_qwen_really_has_positions_in_three_axes(load):
     engine = load(ForkEngine, "qwen3_vl")
     engine.answer([Request(99, (tiny.noise(0),), "Why?", 2, [None])])

@@ -23,6 +23,9 @@ class Family:
     settings: dict[str, Any] = field(default_factory=dict)
     # config, processor settings -> about how many tokens an image takes, for estimates
     image_tokens: Callable[[dict[str, Any], dict[str, Any]], int] = lambda config, settings: 0
+    # config, processor settings -> further settings that those call for. It raises if the model cannot follow them.
+    implied_settings: Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]] = lambda config, settings: {}
+    has_one_image_size: bool = False  # whether the vision tower takes only images of its own size
     reply_type: int = 0  # a reply's `token_type_ids`
     is_causal: bool = True  # whether no position of a prompt attends to later text
     adds_bos: bool = False  # whether the processor does, whatever it is told

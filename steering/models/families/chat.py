@@ -30,8 +30,8 @@ def _family(image_tokens: Callable[[Any, Any], int], settings: dict[str, Any] = 
     return Family("optional", template, settings, image_tokens, refusals=UNCHECKED)
 
 
-GEMMA3 = _family(lambda config, _: config.get("mm_tokens_per_image", 256))
-LLAVA = _family(lambda config, _: config.get("image_seq_length", 576))
+GEMMA3 = replace(_family(lambda config, _: config.get("mm_tokens_per_image", 256)), has_one_image_size=True)
+LLAVA = replace(_family(lambda config, _: config.get("image_seq_length", 576)), has_one_image_size=True)
 QWEN = _family(_qwen_tokens, {"min_pixels": int, "max_pixels": int})  # Qwen2.5-VL would ignore `size`.
 OTHER = replace(
     _family(lambda *_: 1000, IMAGE_SETTINGS | QWEN.settings | {"do_image_splitting": bool}),

@@ -18,6 +18,7 @@ FAMILY = Family(
     template=template,
     adds_bos=True,
     is_causal=False,
+    has_one_image_size=True,
     reply_type=1,
     settings=IMAGE_SETTINGS,
     image_tokens=lambda config, settings: config["text_config"].get("num_image_tokens", 256),
