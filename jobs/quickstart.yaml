@@ -18,7 +18,7 @@ datasets:
     max_new_tokens: 3
   sides:
     source: left_right_scenes
-    size: 50
+    size: 20
     test_share: 0.6
     prefill: To the
     metric: choice

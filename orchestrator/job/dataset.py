@@ -149,11 +149,19 @@ def _items(job: "ResolvedJob", name: str, needs_answers: bool) -> list[Item]:
     shared_choices = tuple(map(as_text, spec.choices or ()))
     key_at_fault = {"file": "file", "hub": "repo"}.get(spec.source, "source")
     with job.file.at("datasets", name, key_at_fault):
-        items = _first(job.limit, SOURCES.load(spec.source)(settings))
+        items = SOURCES.load(spec.source)(settings)
         if spec.question:
-            items = [replace(item, question=spec.question.strip(), answers=(), choices=()) for item in items]
-        return [item if item.choices else replace(item, choices=shared_choices) for item in items]
+            items = _asking(spec.question.strip(), items)
+        return [item if item.choices else replace(item, choices=shared_choices) for item in _first(job.limit, items)]
     return []
+
+
+def _asking(question: str, items: list[Item]) -> list[Item]:
+    """Ask one question about each picture, in place of its own."""
+    asked: dict[object, Item] = {}
+    for item in items:
+        asked.setdefault(item.pictures, replace(item, question=question, answers=(), choices=()))
+    return list(asked.values())
 
 
 def _first(limit: int | None, items: list[Item]) -> list[Item]:

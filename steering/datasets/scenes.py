@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import count, product
 from math import ceil
@@ -15,7 +16,7 @@ from steering.datasets import Item, NotFetched, Settings
 from steering.datasets.pictures import Picture, encode
 from steering.identity import digest
 
-VERSION = 1  # Raise it when a scene changes, to set aside the remembered hashes.
+VERSION = 2  # Raise it when a scene changes, to set aside the remembered hashes.
 SIDE = 256
 COLOURS = {"red": "#d62728", "blue": "#1f5fd0", "green": "#2ca02c", "orange": "#ff8c00", "purple": "#8e44ad"}
 SHAPES = {"circle": 48, "square": 4, "triangle": 3}  # corners
@@ -31,6 +32,7 @@ class Scene(NamedTuple):
     question: str
     answer: str
     choices: tuple[str, ...] = ()
+    converse: str = ""  # the question with its two shapes swapped, to which the other choice is the answer
 
 
 Painter = Callable[[ImageDraw.ImageDraw, random.Random], Scene]
@@ -45,10 +47,11 @@ def spatial(settings: Settings) -> list[Item]:
 
 
 def left_right(settings: Settings) -> list[Item]:
-    return _generate(_left_right_scene, settings)
+    """Each scene is asked both ways round, so a model that always gives one answer scores exactly half."""
+    return _generate(_left_right_scene, settings, both_ways=True)
 
 
-def _generate(paint: Painter, settings: Settings) -> list[Item]:
+def _generate(paint: Painter, settings: Settings, both_ways: bool = False) -> list[Item]:
     """Scene i and its split do not depend on the size, so a larger set starts with the smaller one."""
     share = settings.test_share
     rarer_share = min(share, 1 - share) or 1
@@ -60,13 +63,21 @@ def _generate(paint: Painter, settings: Settings) -> list[Item]:
         drawn = remembered(subject, partial(_distinct_scenes, paint, settings.seed, size))
     else:
         test = int(size * share)
-        raise NotFetched({"train": min(size - test, settings.limit or size), "test": test}, nbytes=0)
+        scenes = {"train": size - test, "test": test}
+        questions = {split: 2 * number if both_ways else number for split, number in scenes.items()}
+        raise NotFetched(
+            {split: min(number, settings.limit or number) for split, number in questions.items()}, nbytes=0
+        )
 
     items = []
-    for number, (image, seed, (question, answer, choices)) in enumerate(drawn, 1):
+    for number, (image, seed, (question, answer, choices, converse)) in enumerate(drawn, 1):
         picture = Picture(image, partial(_png, paint, seed))
         split = "test" if int(number * share) > int((number - 1) * share) else "train"
-        items.append(Item(str(number), (picture,), question, (answer,), tuple(choices), split, f"scene {number}"))
+        item = Item(str(number), (picture,), question, (answer,), tuple(choices), split, f"scene {number}")
+        items.append(item)
+        if both_ways:
+            other = tuple(choice for choice in choices if choice != answer)
+            items.append(replace(item, id=f"{number}b", question=converse, answers=other))
     return items
 
 
@@ -122,4 +133,4 @@ def _spatial_scene(canvas: ImageDraw.ImageDraw, rng: random.Random, axes: int = 
         _draw(canvas, shape, colour, x, y, rng.randint(30, 42))
     question, choices = RELATIONS[axis]
     names = [f"{colour} {shape}" for colour, shape in zip(colours, shapes, strict=True)]
-    return Scene(question.format(*names), choices[side], choices)
+    return Scene(question.format(*names), choices[side], choices, converse=question.format(*reversed(names)))

@@ -11,6 +11,9 @@ from ruamel.yaml import YAML
 from orchestrator.studies import grid
 from orchestrator.studies.plan import make_plan
 from steering.errors import InputError
+from tests import tiny
+from workers.engine import Request
+from workers.fork.engine import ForkEngine
 from workers.hardware import Hardware
 
 CPU = Hardware({"cpu": False})
@@ -113,3 +116,28 @@ def test_a_question_of_ones_own_is_refused_where_it_makes_no_sense(project, plan
     document = YAML(typ="safe").load(project.job)
     document["datasets"]["other"] = dataset | {"question": "What is this?", "concept": "counting"}
     assert message in plan(json.dumps(document))
+
+
+@pytest.mark.parametrize(("edge", "tokens"), [(16, 1), (32, 4), (48, 9)])
+def test_a_tile_of_another_size_gets_its_own_number_of_tokens(project, plan, edge, tokens):
+    settings = f"processor: {{do_image_splitting: false, max_image_size: {{longest_edge: {edge}}}}}"
+    setup = plan(project.job.read_text().replace("dtype: float32", settings)).stages[0].subject.setup
+    assert ("image_seq_len" in setup.processor) == (edge != 32)  # The usual size keeps its stored answers.
+    engine = ForkEngine.load(setup)
+    [[reply]] = engine.answer([Request(0, (tiny.noise(0),), "Why?", 2, [None])])
+    assert reply.error is None
+    assert engine.samples.cache.visit(0).layout.tokens.is_image.sum() == tokens
+
+
+def test_a_tile_that_makes_no_whole_number_of_tokens_is_refused(project, plan):
+    job = project.job.read_text().replace("dtype: float32", "processor: {max_image_size: {longest_edge: 40}}")
+    assert "a multiple of 16" in plan(job)
+
+
+def test_a_question_of_ones_own_is_asked_once_about_each_scene(plan, project):
+    (project.folder / "short.py").write_text("def score(reply):\n    return float(len(reply) < 5)\n")
+    document = YAML(typ="safe").load(project.job)
+    scenes = {"source": "left_right_scenes", "size": 6, "test_share": 0.5, "concept": "counting"}
+    document["datasets"] = {"mine": scenes | {"question": "What is this?", "metric": "short:score"}}
+    samples = plan(json.dumps(document)).stages[0].samples
+    assert [sample.question for sample in samples] == ["What is this?"] * 3

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -232,3 +233,13 @@ def test_a_png_with_a_large_text_chunk_and_a_tilde_in_its_name(read, tmp_path):
     Image.new("RGB", (4, 4), "red").save(tmp_path / "~0.png", pnginfo=notes)
     [item] = read("question,answer,image\nWhy?,1,~0.png\n")
     assert pictures.decode(item.pictures[0].read()).getpixel((0, 0)) == (255, 0, 0)
+
+
+def test_each_left_or_right_scene_is_asked_both_ways_round_in_one_split():
+    items = scenes.left_right(Settings(size=10))
+    assert len({item.id for item in items}) == 20
+    for one, other in zip(items[::2], items[1::2], strict=True):
+        assert (one.pictures, one.split) == (other.pictures, other.split)
+        assert {*one.answers, *other.answers} == {"left", "right"}
+        shapes = [re.findall(r"\w+ (?:circle|square|triangle)", item.question) for item in (one, other)]
+        assert shapes[0] == shapes[1][::-1] != shapes[1]
