@@ -10,17 +10,12 @@ from steering.datasets import Item, Settings, file, scenes
 from steering.datasets.samples import Sample, Task
 
 NEW_TOKENS = 6
-OPPOSITE = {"left": "right", "right": "left"}
 
 
 def sides(count: int, seed: int) -> list[Sample]:
     """Each scene is asked about both of its shapes."""
-    items = []
-    for item in scenes.spatial(Settings(size=2 * count, seed=seed)):
-        if "left" in item.choices:
-            first, second = item.question[len("Is the ") : -1].split(" to the left or to the right of the ")
-            turned = f"Is the {second} to the left or to the right of the {first}?"
-            items += [item, replace(item, question=turned, answers=(OPPOSITE[item.answers[0]],))]
+    of_both_axes = scenes.spatial(Settings(size=2 * count, seed=seed), both_ways=True)
+    items = [item for item in of_both_axes if "left" in item.choices]
     return Task("choice", "Answer in one word.", max_new_tokens=NEW_TOKENS).pose(items[:count])
 
 

@@ -152,7 +152,8 @@ def _items(job: "ResolvedJob", name: str, needs_answers: bool) -> list[Item]:
         items = SOURCES.load(spec.source)(settings)
         if spec.question:
             items = _asking(spec.question.strip(), items)
-        return [item if item.choices else replace(item, choices=shared_choices) for item in _first(job.limit, items)]
+        items = _first(job.limit, items)
+        return [item if item.choices else replace(item, choices=shared_choices) for item in items]
     return []
 
 

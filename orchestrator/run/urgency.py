@@ -64,8 +64,7 @@ def in_order(works: Sequence[Work], worker: WorkerState, others: Sequence[Worker
 
     # With nothing else to do, it helps with whatever will outlast a load. If it loses nothing, it helps with anything.
     loses_nothing = worker.model is None or isinstance(worker.model, Backbone)
-    by_model.sort(key=lambda backlog: backlog.ends_in(helpers=1), reverse=True)
-    for backlog in by_model if may_leave else ():
+    for backlog in _longest_first(by_model) if may_leave else ():
         if loses_nothing or backlog.ends_in() > backlog.load_seconds:
             yield from backlog.works
 
@@ -88,11 +87,14 @@ def _backlogs(works: Iterable[Work], others: Sequence[WorkerState]) -> list[Back
     ]
 
 
+def _longest_first(backlogs: Iterable[Backlog]) -> list[Backlog]:
+    return sorted(backlogs, key=lambda backlog: backlog.ends_in(helpers=1), reverse=True)
+
+
 def _neediest_first(backlogs: Sequence[Backlog], worker: WorkerState) -> list[Backlog]:
     """Workers spread over the models in proportion to the work left. Any that is not worth a load is left out."""
     own = next((backlog for backlog in backlogs if backlog.model == worker.model), None)
-    others = [backlog for backlog in backlogs if backlog is not own and backlog.is_worth_a_load]
-    others.sort(key=lambda backlog: backlog.ends_in(helpers=1), reverse=True)
+    others = _longest_first(backlog for backlog in backlogs if backlog is not own and backlog.is_worth_a_load)
     if not own:
         return others
     needier = [other for other in others if other.ends_in(helpers=1) > own.ends_in() + other.price_of_a_load]

@@ -42,8 +42,8 @@ def counting(settings: Settings) -> list[Item]:
     return _generate(_counting_scene, settings)
 
 
-def spatial(settings: Settings) -> list[Item]:
-    return _generate(_spatial_scene, settings)
+def spatial(settings: Settings, both_ways: bool = False) -> list[Item]:
+    return _generate(_spatial_scene, settings, both_ways)
 
 
 def left_right(settings: Settings) -> list[Item]:
@@ -62,12 +62,11 @@ def _generate(paint: Painter, settings: Settings, both_ways: bool = False) -> li
     elif settings.fetch or is_remembered(subject):
         drawn = remembered(subject, partial(_distinct_scenes, paint, settings.seed, size))
     else:
-        test = int(size * share)
-        scenes = {"train": size - test, "test": test}
-        questions = {split: 2 * number if both_ways else number for split, number in scenes.items()}
-        raise NotFetched(
-            {split: min(number, settings.limit or number) for split, number in questions.items()}, nbytes=0
-        )
+        per_scene = 2 if both_ways else 1
+        test = per_scene * int(size * share)
+        train = per_scene * size - test
+        most = settings.limit or train + test
+        raise NotFetched({"train": min(train, most), "test": min(test, most)}, nbytes=0)
 
     items = []
     for number, (image, seed, (question, answer, choices, converse)) in enumerate(drawn, 1):
