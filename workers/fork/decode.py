@@ -61,28 +61,41 @@ class DecodeQueue:
         self.decoder = decoder
         self.kernels = kernels
         self.capacity = capacity
-        self.branches: list[Branch] = []
-        self.nbytes = 0
+        self.alike: dict[int, _Waiting] = defaultdict(_Waiting)
 
     def add(self, branch: Branch) -> None:
-        if not self.branches or self.branches[-1].trunk is not branch.trunk:
-            self.nbytes += branch.trunk.nbytes
-        self.branches.append(branch)
-        per_token = branch.own[0, :, :, 0].nbytes * len(self.decoder.blocks)
-        self.nbytes += branch.own.nbytes * max(branch.width, NARROW) // branch.width
-        self.nbytes += per_token * branch.trunk.layout.max_new_tokens
-        if self.nbytes > self.capacity:
+        # A batch is as wide as its widest branch, so a few question tokens are kept apart from a tiled image's.
+        self.alike[((branch.width - 1) // NARROW).bit_length()].add(branch)
+        if sum(waiting.nbytes for waiting in self.alike.values()) > self.capacity:
             self.flush()
 
     def flush(self) -> None:
-        # A batch is as wide as its widest branch, so a few question tokens are kept apart from a tiled image's.
-        alike = defaultdict(list)
-        for branch in self.branches:
-            alike[((branch.width - 1) // NARROW).bit_length()].append(branch)
-        self.branches = []
-        self.nbytes = 0
-        while alike:
-            _decode(_Batch(self.decoder, self.kernels, alike.popitem()[1]))
+        while self.alike:
+            _decode(_Batch(self.decoder, self.kernels, self.alike.popitem()[1].branches))
+
+
+class _Waiting:
+    """Branches that will form one batch, and the memory that it will take."""
+
+    def __init__(self) -> None:
+        self.branches: list[Branch] = []
+        self.width = 0
+        self.bytes_per_position = 0  # of the branches' own keys and values
+        self.other_bytes = 0  # of the trunks and the longest replies
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.bytes_per_position + self.other_bytes
+
+    def add(self, branch: Branch) -> None:
+        trunk = branch.trunk
+        if not self.branches or self.branches[-1].trunk is not trunk:
+            self.other_bytes += trunk.nbytes
+        self.branches.append(branch)
+        self.width = max(self.width, branch.width)
+        self.bytes_per_position += branch.own[:, :, :, 0].nbytes
+        bytes_per_token = branch.own[0, :, :, 0].nbytes * len(trunk.caches)
+        self.other_bytes += bytes_per_token * trunk.layout.max_new_tokens
 
 
 def _decode(batch: "_Batch") -> None:
