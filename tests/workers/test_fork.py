@@ -14,7 +14,7 @@ from tests import tiny
 from tests.workers.grid import requests, texts
 from workers.edits import Knockout, Steer
 from workers.engine import NOT_FINITE, Request, Setup
-from workers.fork import attention, cells, cpu, samples
+from workers.fork import attention, cells, cpu, decode, samples
 from workers.fork import engine as fork
 from workers.fork.engine import ForkEngine
 from workers.fork.memory import Budget
@@ -89,6 +89,21 @@ def test_revisits_reuse_the_vision_output_and_change_no_reply(load, expected, fa
     for part in (slice(0, 1), slice(20, None)):
         visits.append(engine.answer([replace(r, edits=r.edits[part]) for r in requests(family)]))
     assert texts([b + a + c for a, b, c in zip(*visits, strict=True)]) == expected(family)
+
+
+def test_waiting_branches_are_counted_at_the_size_that_their_batch_has(load, monkeypatch):
+    engine = load(ForkEngine, "idefics3")
+    batches = Mock(wraps=decode._Batch)
+    monkeypatch.setattr(decode, "_Batch", batches)
+    engine.answer(requests("idefics3"))
+    monkeypatch.undo()
+    *_, branches = batches.call_args.args
+    waiting = decode._Waiting()
+    for branch in branches:
+        waiting.add(branch)
+    batch = decode._Batch(*batches.call_args.args)
+    assert len({branch.width for branch in branches}) > 1
+    assert waiting.nbytes - waiting.other_bytes == sum(store.nbytes for store in batch.own)
 
 
 def test_running_out_of_memory_shrinks_the_batch(load, expected, monkeypatch):
