@@ -10,10 +10,11 @@ from warehouse.writer import Writer, now
 
 BASELINE = f"""
     SELECT column_, any_value(score ORDER BY runtime), any_value(logprobs ORDER BY runtime)
-    FROM stored.supplemented {IN_STAGE} JOIN stored.scores USING (cell, input, rubric, runtime)
-    WHERE row_ = 0 AND (runtime = '' OR (input, runtime) IN (
+    FROM (FROM stored.supplemented WHERE cell = $baseline) {IN_STAGE}
+    JOIN (FROM stored.scores WHERE cell = $baseline) USING (cell, input, rubric, runtime)
+    WHERE runtime = '' OR (input, runtime) IN (
         SELECT (input, runtime) FROM stored.test_runtimes WHERE (manifest, study) = ($manifest, $study)
-    ))
+    )
     GROUP BY ALL
 """
 LATEST_FIT = """
@@ -51,7 +52,8 @@ def _outcomes(stage: Stage, labels: AnswerLabels, manifest: int, writer: Writer)
         return []
     with writer.read() as connection:
         register(replace(stage, groups=()), connection)
-        rows = connection.execute(BASELINE, {"manifest": manifest, "study": stage.study}).fetchall()
+        place = {"baseline": stage.cells[0].key, "manifest": manifest, "study": stage.study}
+        rows = connection.execute(BASELINE, place).fetchall()
     outcomes = []
     for column, score, logprobs in sorted(rows, key=lambda row: row[0]):
         sample = stage.samples[column]
