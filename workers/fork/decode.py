@@ -61,11 +61,12 @@ class DecodeQueue:
         self.decoder = decoder
         self.kernels = kernels
         self.capacity = capacity
-        self.alike: dict[int, _Waiting] = defaultdict(_Waiting)
+        self.alike: dict[int, _Waiting] = defaultdict(_Waiting)  # by class of width
 
     def add(self, branch: Branch) -> None:
         # A batch is as wide as its widest branch, so a few question tokens are kept apart from a tiled image's.
-        self.alike[((branch.width - 1) // NARROW).bit_length()].add(branch)
+        width_class = ((branch.width - 1) // NARROW).bit_length()
+        self.alike[width_class].add(branch)
         if sum(waiting.nbytes for waiting in self.alike.values()) > self.capacity:
             self.flush()
 
