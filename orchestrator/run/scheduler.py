@@ -138,6 +138,12 @@ class Scheduler:
         return [each for worker in self.workers.values() for each in worker.assignments if each.visits]
 
     @property
+    def sweeps_under_way(self) -> list[Sweep]:
+        """Those that workers have begun to answer, the most urgent first."""
+        running = {unit.work for unit in self.units_in_flight}
+        return [queue.sweep for queue in self.queues if queue.paces or queue in running]
+
+    @property
     def pairs_left(self) -> int:
         """About how many, in the sweeps that have begun."""
         in_flight = sum(unit.pairs for unit in self.units_in_flight)

@@ -144,7 +144,7 @@ class Submission:
         elif self.dispatcher.pool.members or self.dispatcher.pool.descriptions:  # The dry run need not delay Ray.
             left = self.estimate.left(coordinator, self.dispatcher.trained)
             tally.expect(left.pairs, left.work, len(scheduler.workers))
-        sweeps = [queue.sweep for queue in scheduler.queues if queue.paces]
+        sweeps = scheduler.sweeps_under_way
         tuning = next((sweep for sweep in sweeps if isinstance(sweep, TuningSweep)), None)
         leader = tuning and tuning.leading()
         tally.leading = f"{tuning.stage}: {leader}" if tuning and leader else None

@@ -23,11 +23,9 @@ def test_a_stopped_run_keeps_its_answers_says_how_to_go_on_and_leaves_no_process
     with subprocess.Popen([COMMAND, *words], stderr=subprocess.PIPE, text=True, **apart) as run:
         wait_until((project.warehouse / "warehouse.duckdb").exists)
         seen = wait_until(lambda: project.count("answers"))
-        assert re.search(
-            r"running.*look is at main: tiny on mine \(train\)\. The whole job has about",
-            project.call("status").stdout,
-            re.DOTALL,
-        )
+        # The baseline's answers may be stored while the vectors are still being made.
+        at_stage = r"running.*look is at main: tiny on mine \(train\)\. The whole job has about"
+        wait_until(lambda: re.search(at_stage, project.call("status").stdout, re.DOTALL))
         assert "another submit is writing" in project.call("submit", project.job).stderr
         os.killpg(run.pid, stop) if stop == signal.SIGINT else run.send_signal(stop)  # as a terminal and `kill` do
         said = run.communicate()[1]

@@ -105,6 +105,18 @@ def test_no_cell_is_chosen_from_a_group_whose_answers_all_failed(project, stage)
     assert sweep.winners() == [None, stage.cells[7]]
 
 
+def test_a_sweep_is_under_way_from_its_first_unit(project, stage):
+    with writing(project.warehouse) as writer, writer.read() as connection:
+        sweep = answers.StoredStage(stage, connection, writer).sweep()
+    scheduler = scheduler_with([GB], queue_of(sweep))
+    assert scheduler.sweeps_under_way == []
+    units = assigned(scheduler)
+    assert scheduler.sweeps_under_way == [sweep]
+    for unit in units:
+        scheduler.unit_done(unit, [all_wrong(stage, visit) for visit in unit.visits], seconds=1.0)
+    assert scheduler.sweeps_under_way == [sweep]
+
+
 def test_every_worker_gets_work_and_samples_go_back_to_the_one_that_saw_them(project, stage):
     with writing(project.warehouse) as writer:
         _, units = run(stage, writer, lambda row, gold: Reply(gold if row % 6 == 4 else "?"), workers=3)
