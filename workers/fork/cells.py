@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from workers.edits import Knockout, ModelEdit
 from workers.fork.blocks import Decoder, Kernels
 from workers.fork.decode import Branch, DecodeQueue
-from workers.fork.fixed import FixedQueue, Row
+from workers.fork.fixed import FixedQueue
 from workers.fork.layout import Layout
 from workers.fork.memory import Budget
 from workers.fork.prefill import EAGER, KeysValues, Span, Trunk, branch, extended
+from workers.fork.slots import Row
 from workers.generation import Generation, greedy
 
 BATCH_TOKENS = {"cpu": 2400, "cuda": 32768}  # What fits a CPU's cache, or keeps a GPU busy.
@@ -46,7 +47,8 @@ class Brancher:
                 opening = self._read_opening(asking[0].trunk, 0, [edit], EAGER) if edit else None
                 caches = [self._keys_and_values(question.trunk, edit, opening) for question in asking]
             for question, own in zip(asking, caches, strict=True):
-                self.fixed_queue.add(Row(question.trunk.layout, own, edit, question.fixed[edit]))
+                row = Row(question.trunk.layout, own, edit, question.fixed[edit], question.batched.values())
+                self.fixed_queue.add(row)
 
     def _keys_and_values(
         self, trunk: Trunk, edit: ModelEdit | None, opening: list[KeysValues] | None

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
 import torch
 from torch._dynamo.exc import TorchDynamoException
 
@@ -22,7 +23,7 @@ from workers.fork.cells import Brancher, Question
 from workers.fork.layout import reworded
 from workers.fork.memory import Budget
 from workers.fork.prefill import EAGER, Span, Trunk, branch
-from workers.fork.samples import Samples, Visit
+from workers.fork.samples import LONGEST_DRAFT, Samples, Visit
 from workers.generation import Generation
 
 SMALLEST_BUDGET = 1 << 20
@@ -34,7 +35,7 @@ Outcomes = dict[Edit | None, Generation | SampleError]
 class Pending:
     """A question, with the request and the visit that it came from."""
 
-    key: int
+    request: Request
     visit: Visit
     question: Question
 
@@ -128,7 +129,7 @@ class ForkEngine(Engine):
                     of_request.update(dict.fromkeys(request.edits, error))
                 else:
                     for question in self._ask(request, visit, of_request):
-                        yield Pending(request.key, visit, question)
+                        yield Pending(request, visit, question)
 
     def _prompt(self, request: Request) -> Prompt:
         return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
@@ -173,15 +174,26 @@ class ForkEngine(Engine):
             by_opening[pending.visit.opening].append(pending.question)
         for questions in by_opening.values():
             brancher.read_fixed(questions)
-        brancher.fixed_queue.flush()
+        brancher.fixed_queue.flush(pause_after=LONGEST_DRAFT)
 
         for pending in waiting:
             question = pending.question
             if question.batched:
                 question.draft = pending.visit.draft
-                question.trunk = self.samples.with_draft(pending.key, question.trunk, question.draft)
+                question.trunk = self.samples.with_draft(pending.request.key, question.trunk, question.draft)
+                if None in question.fixed and not question.fixed[None].has_ended:
+                    self._add_unsteered_cell(pending)
         for questions in by_opening.values():
             brancher.read_batched(questions)
+        if brancher.fixed_queue.paused:
+            brancher.queue.flush()
+            brancher.fixed_queue.resume()
+
+    def _add_unsteered_cell(self, pending: Pending) -> None:
+        """Its reply differs from a paused baseline's only by rounding, and so is the best guess at that."""
+        width = pending.visit.layout.embeddings.shape[1]
+        unsteered = Steer(np.zeros(width, np.float32), len(self.decoder.blocks) - 1, 0.0, "last")
+        pending.question.batched[unsteered] = Generation(self.model.preprocessor, pending.request)
 
 
 def _reply(outcome: Generation | SampleError) -> Reply:
