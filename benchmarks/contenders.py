@@ -17,7 +17,7 @@ import torch
 
 from benchmarks.arithmetic import matmul_rate
 from benchmarks.hooks import BatchedHooks
-from benchmarks.workloads import DTYPE, setup
+from benchmarks.workloads import DTYPE, WORKLOADS, setup
 from steering.models.model import Model
 from workers.engine import Engine, Request
 from workers.fork.engine import ForkEngine
@@ -49,6 +49,9 @@ def fork(model: str, compiled: bool = True) -> Contender:
     engine = ForkEngine.load(setup("fork", model))
     if compiled:
         engine.fuse()
+        # Decoding is compiled apart from reading prompts, and a warm-up with one-word replies may never reach it.
+        [caption] = replace(WORKLOADS["captions"], model=model, layers=[5], max_new_tokens=12).requests(1, seed=0)
+        engine.answer([caption])
 
     def run(requests: Sequence[Request]) -> Timed:
         # As in a job, it also answers the baseline. That takes time, and is not counted as an answer.

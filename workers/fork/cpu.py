@@ -58,6 +58,9 @@ def tune(network: Any) -> None:
         AttentionInterface.register("tiled", _vision_attention)
         AttentionMaskInterface.register("tiled", sdpa_mask)
         network.set_attn_implementation({"vision_config": "tiled"})
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.register_forward_hook(_by_patch)
     if is_worth_packing(network.dtype):
         for module in list(network.modules()):
             _pack(module)
@@ -72,6 +75,11 @@ def _spare_page_faults() -> None:
     heap = torch.empty(HEAP_BYTES + mmap.PAGESIZE, dtype=torch.uint8)  # Freed untouched, it serves later tensors.
     start = heap.data_ptr() + -heap.data_ptr() % mmap.PAGESIZE
     libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(HEAP_BYTES), mmap.MADV_HUGEPAGE)
+
+
+def _by_patch(module: nn.Module, pixels: Any, embeddings: Tensor) -> Tensor:
+    """Keep each patch's numbers together. Otherwise every norm in the vision tower must first transpose its input."""
+    return embeddings.contiguous(memory_format=torch.channels_last)
 
 
 def _pack(module: nn.Module) -> None:
