@@ -1,19 +1,26 @@
 """Gains as coloured matrices: layers by alphas, and datasets by concepts."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import IdentityTransform
 
 from warehouse.display import figure as number
 from warehouse.report.figures.panels import Drawn, panels, wrapped
 from warehouse.report.rows import MISSING, Row, grouped, in_words, marks, stars_caption
 
 GAINS = matplotlib.colormaps["RdBu"].with_extremes(bad="#bbbbbb")
-MOST_NUMBERS = 1000  # More would take long to draw, and be too small to read.
+MOST_NUMBERS = 1000  # More would be too small to read.
+NUMBER_SIZE = 7  # in points
 TOKENS = {"both": "text and image tokens", None: "prompting"}
 
 
@@ -47,10 +54,32 @@ def _gain_panels(
     return figure, places, limit
 
 
-def _write(ax: Any, x: int, y: int, text: str, depth: float, size: int = 9) -> None:
-    """`depth` is that of the colour behind it, from -1 to 1."""
-    colour = "white" if abs(depth) > 0.6 else "black"
-    ax.text(x, y, text, ha="center", va="center", color=colour, size=size, in_layout=False)
+def _ink(gain: float, limit: float) -> str:
+    """The colour that can be read on that of a gain."""
+    return "white" if abs(gain) > 0.6 * limit else "black"
+
+
+@cache
+def _outline(text: str) -> Path:
+    """In points, about its centre."""
+    path = TextPath((0, 0), text, size=NUMBER_SIZE)
+    centre = (path.vertices.min(0) + path.vertices.max(0)) / 2
+    return Path(path.vertices - centre, path.codes)
+
+
+def _write_gains(ax: Any, gains: dict[tuple[int, int], float], limit: float) -> None:
+    """Write each at its place. Hundreds of numbers are drawn far sooner as outlines than as text."""
+    numbers = PathCollection(
+        [_outline(number(gain, "+.0f" if limit >= 10 else "+.1f")) for gain in gains.values()],
+        sizes=[1],
+        offsets=list(gains),
+        offset_transform=ax.transData,
+        transform=IdentityTransform(),
+        facecolors=[_ink(gain, limit) for gain in gains.values()],
+        linewidths=0,
+        in_layout=False,
+    )
+    ax.add_collection(numbers, autolim=False)
 
 
 def heat_maps(rows: Sequence[Row], entries: Sequence[Row]) -> Drawn:
@@ -59,11 +88,14 @@ def heat_maps(rows: Sequence[Row], entries: Sequence[Row]) -> Drawn:
         rows, "study", "model", "dataset", "concept", "method", "params"
     ).items():
         figure, places, limit = _gain_panels(own, "layer", "alpha", (0.42, 0.21))
+        written: dict[Any, dict[tuple[int, int], float]] = defaultdict(dict)  # by panel
         for ax, row, x, y in places:
             if row.gain is not None and len(own) <= MOST_NUMBERS:
-                _write(ax, x, y, number(row.gain, "+.0f" if limit >= 10 else "+.1f"), row.gain / limit, size=7)
+                written[ax][x, y] = row.gain
             if (study, dataset, row.cell_id) in chosen:
                 ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, linewidth=2, clip_on=False, zorder=3))
+        for ax, gains in written.items():
+            _write_gains(ax, gains, limit)
         about = f"{model} on {dataset}, {method} for {concept}"
         if in_words(params):
             about += f" ({in_words(params)})"
@@ -80,6 +112,6 @@ def matrices(entries: Sequence[Row]) -> Drawn:
             for ax, row, x, y in places:
                 cell = "" if row.layer is None else f"\nL{row.layer}, \u03b1 {row.alpha:g}"
                 text = MISSING if row.gain is None else number(row.gain, "+.1f") + marks(row) + cell
-                _write(ax, x, y, text, (row.gain or 0) / limit)
+                ax.text(x, y, text, ha="center", va="center", color=_ink(row.gain or 0, limit), in_layout=False)
             caption = f"{study}: test gain of {model} from each concept's {variant}, with the chosen layer and alpha."
             yield f"{study}-{model}-{variant}-matrix", f"{caption} {stars_caption(own)}", figure
