@@ -45,7 +45,8 @@ test-gpu:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tests.on_gpu
 
 bench-gpu:
-	$(PYTHON) -m pytest -q -k cuda tests/workers/test_fork.py tests/workers/test_edits.py tests/workers/test_families.py tests/workers/test_side_effects.py
+	$(PYTHON) -m pytest -q -k cuda tests/workers/test_fork.py tests/workers/test_edits.py tests/workers/test_families.py \
+		tests/workers/test_guesses.py tests/workers/test_side_effects.py
 	$(PYTHON) -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt
