@@ -72,10 +72,21 @@ def of_first(count, logits):
     return torch.stack(first)
 
 
+def guess_right_twice(monkeypatch, logits):
+    """Guess from the replies that had these logits, and get each third token wrong."""
+    replies = logits.argmax(-1).tolist()
+
+    def guess(self, said, most):
+        reply = next(reply for reply in replies if reply[: len(said)] == said)
+        guessed = reply[len(said) :][:most]
+        return [token ^ (place == 2) for place, token in enumerate(guessed)]
+
+    monkeypatch.setattr(Guesser, "guess", guess)
+
+
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_baseline_among_other_cells_has_the_same_logits_in_fewer_steps(load, logits, steps, family, dtype):
-    engine = load(family, dtype)
+def test_a_baseline_among_other_cells_has_the_same_logits_in_fewer_steps(load, logits, steps, family):
+    engine = load(family, "float32")
     request = long_request(family)
     texts(engine.answer([replace(request, edits=[None])]))
     alone = of_first(1, logits)
@@ -84,23 +95,24 @@ def test_a_baseline_among_other_cells_has_the_same_logits_in_fewer_steps(load, l
     steps.reset_mock()
     texts(engine.answer([request]))
     assert torch.equal(of_first(1, logits), alone)
-    assert steps.call_count <= (14 if dtype == "float32" else TOKENS - 1)
+    assert steps.call_count <= 14
 
 
-@pytest.mark.parametrize("family", ["idefics3", "gemma3"])
-def test_steered_and_blind_cells_can_be_guessed_too(load, logits, steps, family, monkeypatch):
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_guesses_change_no_logit_of_any_kind_of_cell_in_bfloat16(load, logits, steps, family, monkeypatch):
     steer = next(each for each in random_steers(family, 8, seed=0) if each.steers_reply)
-    fixed = [steer, Knockout(0)]
-    monkeypatch.setattr(Request, "must_reproduce", lambda request, edit: any(edit is each for each in fixed))
+    fixed = [steer, Knockout(0) if family in tiny.SEEING else None]
+    monkeypatch.setattr(Request, "must_reproduce", lambda request, edit: edit in fixed)
     engine = load(family, "bfloat16")
     request = replace(long_request(family), edits=fixed)
     texts(engine.answer([request]))
     alone = of_first(2, logits)
 
     steps.reset_mock()
-    texts(engine.answer([replace(request, edits=[*fixed, replace(steer), Knockout(1)])]))
+    guess_right_twice(monkeypatch, alone)
+    texts(engine.answer([replace(request, edits=[*fixed, replace(steer)])]))
     assert torch.equal(of_first(2, logits), alone)
-    assert steps.call_count < TOKENS
+    assert steps.call_count <= 22
 
 
 def test_a_wrong_guess_whose_states_are_not_finite_harms_nothing(load, logits, monkeypatch):
