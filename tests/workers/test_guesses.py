@@ -73,13 +73,15 @@ def of_first(count, logits):
 
 
 def guess_right_twice(monkeypatch, logits):
-    """Guess from the replies that had these logits, and get each third token wrong."""
+    """Guess from the replies that had these logits, but get the third token of each guess wrong."""
     replies = logits.argmax(-1).tolist()
 
     def guess(self, said, most):
         reply = next(reply for reply in replies if reply[: len(said)] == said)
         guessed = reply[len(said) :][:most]
-        return [token ^ (place == 2) for place, token in enumerate(guessed)]
+        if len(guessed) > 2:
+            guessed[2] = 0 if guessed[2] else 1
+        return guessed
 
     monkeypatch.setattr(Guesser, "guess", guess)
 

@@ -181,7 +181,8 @@ class ForkEngine(Engine):
             if question.batched:
                 question.draft = pending.visit.draft
                 question.trunk = self.samples.with_draft(pending.request.key, question.trunk, question.draft)
-                if None in question.fixed and not question.fixed[None].has_ended:
+                baseline = question.fixed.get(None)
+                if baseline and not baseline.has_ended:
                     self._add_unsteered_cell(pending)
         for questions in by_opening.values():
             brancher.read_batched(questions)
@@ -190,9 +191,13 @@ class ForkEngine(Engine):
             brancher.fixed_queue.resume()
 
     def _add_unsteered_cell(self, pending: Pending) -> None:
-        """Its reply differs from a paused baseline's only by rounding, and so is the best guess at that."""
+        """Run the paused baseline in the ordinary batch too. Only rounding differs, so that reply is the best guess.
+
+        The cell comes last, which makes the `Guesser` prefer it.
+        """
         width = pending.visit.layout.embeddings.shape[1]
-        unsteered = Steer(np.zeros(width, np.float32), len(self.decoder.blocks) - 1, 0.0, "last")
+        last_layer = len(self.decoder.blocks) - 1
+        unsteered = Steer(np.zeros(width, np.float32), last_layer, alpha=0.0, target="last")
         pending.question.batched[unsteered] = Generation(self.model.preprocessor, pending.request)
 
 

@@ -50,14 +50,16 @@ class FixedQueue:
 
 
 def _decode(batch: FixedBatch, waiting: deque[Row], pause_after: float) -> None:
-    while waiting or not _can_stop(batch, pause_after):
+    while waiting or batch.slots:
+        if not waiting and _is_worth_pausing(batch, pause_after):
+            return
         while waiting and batch.vacant:
             batch.admit(waiting.popleft())
         batch.step()
 
 
-def _can_stop(batch: FixedBatch, pause_after: float) -> bool:
-    """Whether any replies that have not ended are long, and have both room for guesses and a source of them."""
+def _is_worth_pausing(batch: FixedBatch, pause_after: float) -> bool:
+    """Every reply must be long, and must have a spare row for guesses and other cells to guess from."""
     slots = batch.slots.values()
     has_room = 2 * len(slots) <= batch.size
     return has_room and all(slot.steps >= pause_after and slot.others for slot in slots)

@@ -23,7 +23,7 @@ class Guesser:
         return list(takewhile(lambda token: token != NO_TOKEN, following))
 
     def _longest_matches(self, said: Sequence[int]) -> np.ndarray:
-        """The places at which they end."""
+        """Return the places in `tokens` at which the longest matches end."""
         *earlier, last = NO_TOKEN, *said
         places = np.flatnonzero(self.tokens[:-1] == last)
         for distance, token in enumerate(reversed(earlier), start=1):

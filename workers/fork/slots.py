@@ -31,7 +31,8 @@ class Row:
     caches: list[KeysValues]  # for every block
     edit: ModelEdit | None
     generation: Generation
-    others: Collection[Generation]  # of the cells that answer the same question in ordinary batches
+    # A live view of the replies of the question's cells in ordinary batches. More may join after this row is made.
+    others: Collection[Generation]
 
     @property
     def columns(self) -> int:
@@ -111,17 +112,17 @@ class FixedBatch:
         self.decoder = decoder
         self.kinds = list(first.layout.frames)
         self.size = SLOTS[decoder.device.type]
-        self.usable = min(rows, self.size)
         self.slots: dict[int, Slot] = {}
-        self.vacant = list(range(self.usable))
+        usable = min(rows, self.size)
+        self.vacant = list(range(usable))
 
         # Slots that will never be used need no memory of their own. They overlap the next block's, and only read it.
-        starts = [block.layer * self.usable for block in decoder.blocks]
+        starts = [block.layer * usable for block in decoder.blocks]
         keys, _ = first.caches[0]
         _, heads, _, head_dim = keys.shape
         memory = keys.new_zeros(2, starts[-1] + self.size, heads, first.columns, head_dim)
         self.stores = [memory[:, start : start + self.size] for start in starts]
-        self.by_block = memory[:, : starts[-1] + self.usable].unflatten(1, (-1, self.usable))
+        self.by_block = memory[:, : starts[-1] + usable].unflatten(1, (-1, usable))
 
     def admit(self, row: Row) -> None:
         number = self.vacant.pop()
@@ -168,14 +169,15 @@ class _Step:
         self.all_inputs = [inputs.get(row, stand_in) for row in range(batch.size)]
         device = batch.decoder.device
         self.slots = torch.tensor([each.slot.number for each in self.all_inputs], device=device)
-        self.positions = torch.tensor([each.position for each in self.all_inputs], device=device)
-        self.used = torch.tensor(list(inputs), device=device)
-        self.written = self.slots[self.used], self.positions[self.used]
+        self.used_rows = torch.tensor(list(inputs), device=device)
+        self.used_slots = self.slots[self.used_rows]
+        self.used_positions = torch.tensor([each.position for each in inputs.values()], device=device)
 
     def logits(self) -> Tensor:
         decoder = self.batch.decoder
         tokens = [each.token for each in self.all_inputs]
-        hidden = decoder.embed(tokens, [each.position for each in self.all_inputs])[:, None]
+        positions = [each.position for each in self.all_inputs]
+        hidden = decoder.embed(tokens, positions)[:, None]
         for row, each in self.inputs.items():
             if not each.step:
                 hidden[row] = each.slot.layout.embeddings[-1]
@@ -195,8 +197,8 @@ class _Step:
     def _run(self, block: Block, hidden: Tensor, cos: Tensor, sin: Tensor, bias: Tensor) -> Tensor:
         store = self.batch.stores[block.layer]
         queries, keys, values = block.open(hidden, cos, sin)
-        slots, positions = self.written
-        store[:, slots, :, positions] = torch.stack([keys, values], dim=1)[self.used, :, :, 0]
+        new = torch.stack([keys, values], dim=1)[self.used_rows, :, :, 0]
+        store[:, self.used_slots, :, self.used_positions] = new
         if self.has_guesses:
             store = self._by_row(store)
         grouped = queries.view(len(hidden), store.shape[2], -1, block.head_dim)  # [rows, key heads, group, head_dim]

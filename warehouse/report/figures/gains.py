@@ -54,28 +54,28 @@ def _gain_panels(
     return figure, places, limit
 
 
-def _ink(gain: float, limit: float) -> str:
-    """The colour that can be read on that of a gain."""
+def _text_colour(gain: float, limit: float) -> str:
+    """Large gains have dark backgrounds."""
     return "white" if abs(gain) > 0.6 * limit else "black"
 
 
 @cache
 def _outline(text: str) -> Path:
-    """In points, about its centre."""
+    """Return the text's outline in points, centred on the origin."""
     path = TextPath((0, 0), text, size=NUMBER_SIZE)
     centre = (path.vertices.min(0) + path.vertices.max(0)) / 2
     return Path(path.vertices - centre, path.codes)
 
 
 def _write_gains(ax: Any, gains: dict[tuple[int, int], float], limit: float) -> None:
-    """Write each at its place. Hundreds of numbers are drawn far sooner as outlines than as text."""
+    """Write each gain at its place. Hundreds of numbers are drawn far sooner as outlines than as text."""
     numbers = PathCollection(
         [_outline(number(gain, "+.0f" if limit >= 10 else "+.1f")) for gain in gains.values()],
         sizes=[1],
         offsets=list(gains),
         offset_transform=ax.transData,
         transform=IdentityTransform(),
-        facecolors=[_ink(gain, limit) for gain in gains.values()],
+        facecolors=[_text_colour(gain, limit) for gain in gains.values()],
         linewidths=0,
         in_layout=False,
     )
@@ -112,6 +112,7 @@ def matrices(entries: Sequence[Row]) -> Drawn:
             for ax, row, x, y in places:
                 cell = "" if row.layer is None else f"\nL{row.layer}, \u03b1 {row.alpha:g}"
                 text = MISSING if row.gain is None else number(row.gain, "+.1f") + marks(row) + cell
-                ax.text(x, y, text, ha="center", va="center", color=_ink(row.gain or 0, limit), in_layout=False)
+                colour = _text_colour(row.gain or 0, limit)
+                ax.text(x, y, text, ha="center", va="center", color=colour, in_layout=False)
             caption = f"{study}: test gain of {model} from each concept's {variant}, with the chosen layer and alpha."
             yield f"{study}-{model}-{variant}-matrix", f"{caption} {stars_caption(own)}", figure
