@@ -18,7 +18,11 @@ class Replay:
     pairs: float  # the share that ran, the baseline's included
     regret: float  # points of train score lost against the best cell
     test: float  # the winner's score on the other samples
-    rounds: int
+    rounds: float
+    well_forecast: float  # the share of the pairs after the first fifth at which the rest was known to within 30%
+
+    def __str__(self) -> str:
+        return f"{self.pairs:.1%}, {self.regret:.2f}, {self.test:.1f}, {self.rounds:.0f}, {self.well_forecast:.0%}"
 
 
 class Draw:
@@ -36,7 +40,7 @@ class Draw:
         self.contrast = np.column_stack([recording.golds[train], others[BASELINE].argmax(axis=1)])
 
     def empty_board(self) -> Board:
-        board = Board.empty([len(self.scores) - 1], TRAIN)
+        board = Board.empty([len(self.scores) - 1], TRAIN, self.with_margins)
         board.layer[:] = self.recording.layers
         board.alpha[:] = self.recording.alphas
         return board
@@ -54,15 +58,20 @@ def replay(recording: Recording, search_name: str, seed: int, with_margins: bool
     draw = Draw(recording, seed, with_margins)
     board = draw.empty_board()
     search = SEARCHES.load(search_name)(board)
-    rounds = 0
+    sizes = []  # of the rounds
+    forecasts = []  # of the whole search, before each round
     wanted = search.wanted()
     while wanted.any():
+        sizes.append(wanted.sum())
+        forecasts.append(board.taken.sum() + search.forecast(board.totals()))
         draw.answer(board, wanted)
-        rounds += 1
         wanted = search.wanted()
     winner = search.winner(board.groups[0])
     regret = draw.scores[1:].mean(axis=1).max() - draw.scores[winner].mean()
-    return Replay(board.taken.mean(), 100 * regret, 100 * recording.scores[winner, draw.test].mean(), rounds)
+    test = recording.scores[winner, draw.test].mean()
+    errors = np.repeat(forecasts, sizes) / sum(sizes) - 1
+    well_forecast = np.mean(np.abs(errors[len(errors) // 5 :]) <= 0.3)
+    return Replay(board.taken.mean(), 100 * regret, 100 * test, len(sizes), well_forecast)
 
 
 def main() -> None:
@@ -70,15 +79,15 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=30)
     parser.add_argument("--without-margins", action="store_true", help="as for free text")
     arguments = parser.parse_args()
-    print("board | baseline | best cell | for each search: pairs, regret, test score, rounds")
+    print("board | baseline | best cell | for each search: pairs, regret, test score, rounds, well forecast")
     for file in sorted(BOARDS.glob("*.npz")):
         recording = Recording.load(file)
         scores = 100 * recording.scores.mean(axis=1)
         columns = [file.stem, f"{scores[BASELINE]:.1f}", f"{scores[1:].max():.1f}"]
         for name in SEARCHES.entries:
             runs = [replay(recording, name, seed, not arguments.without_margins) for seed in range(arguments.draws)]
-            pairs, regret, test, rounds = (fmean(getattr(run, field) for run in runs) for field in vars(runs[0]))
-            columns.append(f"{name} {pairs:.1%}, {regret:.2f}, {test:.1f}, {rounds:.0f}")
+            mean = Replay(*(fmean(getattr(run, field) for run in runs) for field in vars(runs[0])))
+            columns.append(f"{name} {mean}")
         print(" | ".join(columns), flush=True)
 
 

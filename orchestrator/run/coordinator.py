@@ -145,7 +145,7 @@ class Coordinator:
             yield from self.maker.make(stage.recipes, priority)
             return
         baseline = self._enqueue(replace(stage, groups=()), priority + AFTER_ARTIFACTS)
-        self.begun_early[stage.place] = baseline.pending_pairs + baseline.unclaimed
+        self.begun_early[stage.place] = baseline.pairs_left
         yield from self.maker.make(stage.recipes, priority)
         self.scheduler.withdraw(baseline)
 

@@ -114,7 +114,7 @@ class DryRun:
     def _totals(self, stored: StoredStage) -> tuple[Totals, np.ndarray]:
         """Add up each cell's stored answers, and count its pairs that failed and will run again."""
         stage = stored.stage
-        totals = Totals.empty(stage.group_sizes, len(stage.samples))
+        totals = Totals.empty(stage.group_sizes, len(stage.samples), stage.expects_margins)
         if stage.split == "test":
             sweep = stored.paired_sweep()
             for input, columns in stage.columns.items():

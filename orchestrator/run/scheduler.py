@@ -147,7 +147,7 @@ class Scheduler:
     def pairs_left(self) -> int:
         """About how many, in the sweeps that have begun."""
         in_flight = sum(unit.pairs for unit in self.units_in_flight)
-        return in_flight + sum(queue.pending_pairs + queue.unclaimed for queue in self.queues)
+        return in_flight + sum(queue.pairs_left for queue in self.queues)
 
     @property
     def work_left(self) -> float:
@@ -157,7 +157,7 @@ class Scheduler:
         for queue in self.queues:
             images = queue.sweep.stage.images
             unseen = {images[input] for input in queue.pending} - self.models[queue.needs.model].home.keys()
-            seconds += (queue.pending_pairs + queue.unclaimed + queue.visit_cost * len(unseen)) / queue.guess
+            seconds += (queue.pairs_left + queue.visit_cost * len(unseen)) / queue.guess
         return seconds
 
     def downloads(self) -> list[Download]:

@@ -31,6 +31,18 @@ class Answers:
     logprobs: pa.MapArray  # of the input's fixed answers, for each cell
 
 
+@dataclass(frozen=True)
+class Unclaimed:
+    """About how many pairs a sweep will yet claim.
+
+    The forecast is nearer the truth, so users see that. But it jumps from round to round, and workers that went by it
+    would change model more often.
+    """
+
+    usual: int = 0
+    forecast: int = 0
+
+
 class Sweep(Protocol):
     """Other sweeps may ask for the same pairs, so each is told of all answers and losses on its inputs."""
 
@@ -53,9 +65,7 @@ class Sweep(Protocol):
 
     def awaits_answers(self) -> bool: ...
 
-    def unclaimed(self) -> int:
-        """About how many pairs it will yet claim."""
-        ...
+    def unclaimed(self) -> Unclaimed: ...
 
     def winners(self) -> list[Cell | None]:
         """Each group's chosen cell, or None if it has none that ever answered."""
@@ -69,7 +79,7 @@ class TuningSweep(Sweep):
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self.board = Board.empty(stage.group_sizes, len(stage.samples))
+        self.board = Board.empty(stage.group_sizes, len(stage.samples), stage.expects_margins)
         for row, cell in enumerate(stage.cells):
             if isinstance(cell.change, Steering | Borrowing):
                 self.board.layer[row] = cell.change.layer
@@ -130,10 +140,10 @@ class TuningSweep(Sweep):
     def awaits_answers(self) -> bool:
         return bool((self.board.taken & ~self.board.known()).any())
 
-    def unclaimed(self) -> int:
-        retries = self.retry & ~self.board.taken
-        with_retries = replace(self.board, taken=self.board.taken | retries)
-        return int(np.count_nonzero(retries)) + self.search.expected(with_retries.totals())
+    def unclaimed(self) -> Unclaimed:
+        retries = int(np.count_nonzero(self.retry & ~self.board.taken))
+        totals = replace(self.board, taken=self.board.taken | self.retry).totals()
+        return Unclaimed(retries + self.search.expected(totals), retries + self.search.forecast(totals))
 
     def winners(self) -> list[Cell | None]:
         rows = [self.search.winner(group) for group in self.board.groups]
@@ -197,8 +207,9 @@ class PairedSweep(Sweep):
     def awaits_answers(self) -> bool:
         return not self.open.isdisjoint(self.claimed)
 
-    def unclaimed(self) -> int:
-        return sum(len(self.cells) - len(self.fullest(input)) for input in self.open - self.claimed)
+    def unclaimed(self) -> Unclaimed:
+        pairs = sum(len(self.cells) - len(self.fullest(input)) for input in self.open - self.claimed)
+        return Unclaimed(pairs, pairs)
 
     def winners(self) -> list[Cell | None]:
         return [group[0] for group in self.stage.groups]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.run.sweep import Cells, Sweep
+from orchestrator.run.sweep import Cells, Sweep, Unclaimed
 from steering.datasets.samples import Sample
 from steering.hub import HubFiles
 from workers.worker import Description
@@ -110,7 +110,7 @@ class SweepQueue(Work):
     visit_cost: int  # of a sample that is new to the worker
     pending: dict[int, Cells] = field(default_factory=dict)  # by input key
     pending_pairs: int = 0
-    unclaimed: int = 0  # expected, as of the last refill
+    unclaimed: Unclaimed = field(default_factory=Unclaimed)  # as of the last refill
     is_settled: bool = False  # The sweep wanted nothing when last asked, and nothing has changed since.
     paces: dict[WorkerState, float] = field(default_factory=dict)  # as `guess`, measured
     rooms: dict[WorkerState, float] = field(default_factory=dict)  # what each worker's next unit may cost
@@ -123,8 +123,12 @@ class SweepQueue(Work):
 
     @property
     def seconds_left(self) -> float:
-        pairs = self.pending_pairs + self.unclaimed
+        pairs = self.pending_pairs + self.unclaimed.usual
         return (pairs + self.visit_cost * min(len(self.unvisited), pairs)) / self.usual_pace
+
+    @property
+    def pairs_left(self) -> int:
+        return self.pending_pairs + self.unclaimed.forecast
 
     @property
     def is_exhausted(self) -> bool:

@@ -25,5 +25,9 @@ class Search:
 
     @classmethod
     def expected(cls, totals: Totals) -> int:
-        """About how many pairs it will yet want."""
+        """About how many pairs such a search will yet want."""
         return cls.remaining(totals)
+
+    def forecast(self, totals: Totals) -> int:
+        """As `expected`, but with all that this search has learnt so far."""
+        return self.expected(totals)

@@ -37,11 +37,12 @@ class Totals:
     taken: Counts
     samples: int
     groups: Sequence[slice]
+    expects_margins: bool
 
     @classmethod
-    def empty(cls, group_sizes: Sequence[int], samples: int) -> "Totals":
+    def empty(cls, group_sizes: Sequence[int], samples: int, expects_margins: bool = True) -> "Totals":
         loss, known, taken = np.zeros((3, 1 + sum(group_sizes)), np.int64)
-        return cls(loss, known, taken, samples, rows_of_groups(group_sizes))
+        return cls(loss, known, taken, samples, rows_of_groups(group_sizes), expects_margins)
 
     def add(self, rows: Indices, loss: NDArray[np.int64]) -> None:
         np.add.at(self.loss, rows, loss)
@@ -70,9 +71,10 @@ class Board:
     alpha: Floats
     earlier_winner: NDArray[np.bool_]  # [cells]: whether the study's last run chose it
     groups: Sequence[slice]  # of rows, each in the order that breaks ties
+    expects_margins: bool  # for estimates, which are made before any reply is in
 
     @classmethod
-    def empty(cls, group_sizes: Sequence[int], samples: int) -> "Board":
+    def empty(cls, group_sizes: Sequence[int], samples: int, expects_margins: bool = True) -> "Board":
         shape = (1 + sum(group_sizes), samples)
         return cls(
             loss=np.full(shape, UNKNOWN, np.int32),
@@ -83,6 +85,7 @@ class Board:
             alpha=np.full(shape[0], np.nan),
             earlier_winner=np.zeros(shape[0], bool),
             groups=rows_of_groups(group_sizes),
+            expects_margins=expects_margins,
         )
 
     def record(self, rows: Indices, columns: Indices | int, shares: NDArray[np.floating]) -> None:
@@ -96,4 +99,5 @@ class Board:
         samples = self.loss.shape[1]
         known = np.count_nonzero(self.known(), axis=1)
         loss = self.loss.sum(axis=1, dtype=np.int64) - UNKNOWN * (samples - known)
-        return Totals(loss, known, np.count_nonzero(self.taken, axis=1), samples, self.groups)
+        taken = np.count_nonzero(self.taken, axis=1)
+        return Totals(loss, known, taken, samples, self.groups, self.expects_margins)

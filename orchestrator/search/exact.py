@@ -18,7 +18,10 @@ LONGEST_STEP = 0.015  # as a share of the samples
 ROUND = 1.5  # A round's pairs in one group, for each sample of the split
 CLEAN = 0.1  # mistakes for each sample seen
 LEAST_EXPECTED = 0.03  # Even the easiest sample trips some cells, and a round must end.
+# For estimates
 USUAL_SHARE = 0.35  # of all pairs, at a baseline near 75%
+PAIRS_PER_MISTAKE = 1.3  # since hard samples come first
+PRIOR_MISTAKES = 2  # how many it takes to show that a cell is better or worse than the rest
 
 
 class ExactSearch(Search):
@@ -45,6 +48,32 @@ class ExactSearch(Search):
     def expected(cls, totals: Totals) -> int:
         baseline = int(totals.untaken[BASELINE])
         return baseline + round(USUAL_SHARE * (cls.remaining(totals) - baseline))
+
+    def forecast(self, totals: Totals) -> int:
+        if totals.known[BASELINE] < totals.samples:
+            return self.expected(totals)
+        return sum(_likely_pairs(self.board, totals, group) for group in totals.groups)
+
+
+def _likely_pairs(board: Board, totals: Totals, group: slice) -> int:
+    """The likely winner answers every sample, and each other cell runs until it has lost more than that one will."""
+    alive, best = contenders(totals, group)
+    if not alive.any():
+        return 0
+    loss = totals.loss[group]
+    untaken = totals.untaken[group]
+    expected = expected_loss(board, group)
+    known = board.known(group)
+    prior = PRIOR_MISTAKES * WORST
+    against_expected = (loss + prior) / (known @ expected + prior)
+    final = np.where(alive, loss + against_expected * (~known @ expected), np.inf)
+
+    favourite = final.argmin()
+    mistakes = (min(best, final[favourite]) - loss).clip(0) / WORST
+    pairs = np.minimum(untaken, PAIRS_PER_MISTAKE * mistakes + 1)
+    if final[favourite] < best:
+        pairs[favourite] = untaken[favourite]
+    return int(pairs[alive].sum())
 
 
 def _next_round(board: Board, totals: Totals, group: slice) -> Pairs:

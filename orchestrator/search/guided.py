@@ -27,6 +27,7 @@ UNRIVALLED = 3  # A leader with no contender gets this many times as many.
 # For estimates: a group usually runs so many pairs for each cell, and as many again as would complete so many cells.
 USUAL_PAIRS_PER_CELL = 5
 USUAL_COMPLETE_CELLS = 2.0
+USUAL_SHARE_WITHOUT_MARGINS = 0.2  # of all its pairs
 
 
 class GuidedSearch(Search):
@@ -57,14 +58,23 @@ class GuidedSearch(Search):
 
     @classmethod
     def expected(cls, totals: Totals) -> int:
-        pairs = int(totals.untaken[BASELINE])
-        for group in totals.groups:
-            alive, _ = contenders(totals, group)
-            usual = USUAL_PAIRS_PER_CELL * len(alive) + USUAL_COMPLETE_CELLS * totals.samples
-            to_complete_one = totals.untaken[group].min()
-            likely = max(usual - totals.taken[group].sum(), to_complete_one)
-            pairs += round(min(likely, totals.untaken[group][alive].sum()))
-        return pairs
+        return int(totals.untaken[BASELINE]) + sum(_usual_pairs(totals, group) for group in totals.groups)
+
+    def forecast(self, totals: Totals) -> int:
+        if not self.races:
+            return self.expected(totals)
+        return int(totals.untaken[BASELINE]) + sum(race.forecast(totals) for race in self.races.values())
+
+
+def _usual_pairs(totals: Totals, group: slice) -> int:
+    """About how many pairs a group will yet run, if nothing is known of how close its cells are."""
+    alive, _ = contenders(totals, group)
+    usual = USUAL_PAIRS_PER_CELL * len(alive) + USUAL_COMPLETE_CELLS * totals.samples
+    if not totals.expects_margins:
+        usual = max(usual, USUAL_SHARE_WITHOUT_MARGINS * len(alive) * totals.samples)
+    to_complete_one = totals.untaken[group].min()
+    likely = max(usual - totals.taken[group].sum(), to_complete_one)
+    return round(min(likely, totals.untaken[group][alive].sum()))
 
 
 class Race:
@@ -80,6 +90,7 @@ class Race:
         self.order = self.rng.permutation(self.samples)  # of samples that are equally doubtful
         self.asked = np.zeros_like(board.taken[group])
         self.winner: int | None = None  # its row
+        self.likely_shares: Floats | None = None  # of each cell's unasked samples, which it will yet answer
         self._ask_for_probes()
         self._advance()
 
@@ -97,6 +108,15 @@ class Race:
     def wanted(self) -> Pairs:
         self._advance()
         return self.asked & ~self.board.taken[self.group] & (self.winner is None)
+
+    def forecast(self, totals: Totals) -> int:
+        if self.winner is not None:
+            return 0
+        if self.likely_shares is None:
+            return _usual_pairs(totals, self.group)
+        untaken = ~self.board.taken[self.group]
+        unasked = np.count_nonzero(untaken & ~self.asked, axis=1)
+        return int(np.count_nonzero(untaken & self.asked) + unasked @ self.likely_shares)
 
     def _advance(self) -> None:
         """Go through every round whose answers are all in."""
@@ -124,6 +144,8 @@ class Race:
         bounds = np.minimum(prediction.total + DEVIATIONS * prediction.deviation, at_best)
         is_contender = ~is_complete & (bounds > prediction.total[leader] + self.least_lead)
         is_contender[leader] = False
+        self.likely_shares = is_contender * self.predictor.contender_share
+        self.likely_shares[leader] = 1
         ranking = np.argsort(-bounds, kind="stable")
         most = max(FEWEST_CONTENDERS, round(CONTENDERS_SHARE * len(counts)))
         rivals = ranking[is_contender[ranking]][:most].tolist()

@@ -25,6 +25,7 @@ class Prediction:
 class Predictor:
     probes: int  # samples for each cell in the first round
     probe_pool = 8  # They are drawn from this many.
+    contender_share: float  # for estimates: of its other samples, which a contender usually answers before it drops out
 
     def __init__(self, board: Board, group: slice) -> None:
         self.board = board
@@ -45,6 +46,7 @@ class ScorePredictor(Predictor):
     """Predicts graded scores and free text, from each cell's paired differences from the baseline's score."""
 
     probes = 8
+    contender_share = 0.25
 
     def predict(self, seen: Pairs) -> Prediction:
         baseline = shares_of(self.board.loss[BASELINE])

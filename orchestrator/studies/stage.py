@@ -69,6 +69,12 @@ class Stage:
         """Whether an LLM scores its replies."""
         return any(sample.rubric.judging for sample in self.samples[:1])
 
+    @cached_property
+    def expects_margins(self) -> bool:
+        """Whether most of its questions have fixed answers, and are marked right or wrong."""
+        fixed = [sample for sample in self.samples if sample.answer_set.gold]
+        return 2 * len(fixed) >= len(self.samples) and not any(each.rubric.metric.reads_logprobs for each in fixed)
+
     @property
     def place(self) -> tuple[str, ...]:
         return tuple(self.labels.values())

@@ -181,6 +181,21 @@ def test_margins_come_back_from_the_warehouse_and_a_finished_guided_search_plans
     np.testing.assert_array_equal(again.board.contrast, sweep.board.contrast)
 
 
+def test_a_plan_expects_a_guided_search_to_run_more_pairs_on_free_text(project):
+    changes = ["datasets.mine.file=many.csv", "studies.main.search=guided", f"studies.main.alphas={[*range(1, 40)]}"]
+
+    def expected(answer):
+        rows = (f"Question {n}?,{answer},{'train' if n else 'test'}\n" for n in range(200))
+        (project.folder / "many.csv").write_text("question,answer,split\n" + "".join(rows))
+        options = Options(changes=[*changes, "datasets.mine.metric=exact", "studies.main.targets=text"])
+        plan = make_plan(project.job, Hardware({"cpu": False}), options)
+        with writing(project.warehouse) as writer, writer.read() as connection:
+            [(_, count), _] = DryRun(plan, connection, ArtifactStore(writer.folder, connection)).stages
+        return count.expected
+
+    assert expected("a red ball") > 2 * expected("yes")
+
+
 @pytest.mark.parametrize("pace", [0.5, 300])
 def test_units_stay_under_half_a_minute_and_a_slow_worker_holds_nobody_up(project, pace):
     rows = (f"Question {n}?,1,{'train' if n else 'test'}\n" for n in range(int(10 * pace) + 20))

@@ -28,6 +28,7 @@ def play(name, scores, sizes, rng, stored=0.0):
         rows, columns = np.nonzero(on_its_way & (rng.random(scores.shape[1]) < 0.6))
         board.record(rows, columns, scores[rows, columns])
         on_its_way[rows, columns] = False
+    assert search.forecast(board.totals()) == 0
     assert name == "guided" or search.remaining(board.totals()) == 0
     assert name in ("halving", "guided") or board.taken.sum() - before <= most
     return [search.winner(group) for group in board.groups], board
@@ -122,6 +123,13 @@ def test_on_recorded_boards_guided_comes_near_the_best_cell_from_few_pairs(file)
     most = 0.15 if file.stem == "counts-question" else 0.08  # There, a third of the cells are nearly the best.
     assert np.mean([run.pairs for run in runs]) < most
     assert np.median([run.regret for run in runs]) <= 0.5
+
+
+@pytest.mark.parametrize(("name", "with_margins"), [("guided", True), ("guided", False), ("exact", True)])
+def test_on_recorded_boards_a_search_mostly_knows_how_long_it_will_be(name, with_margins):
+    recordings = map(Recording.load, BOARDS.glob("*.npz"))
+    runs = [replay(recording, name, seed, with_margins) for recording in recordings for seed in range(2)]
+    assert np.mean([run.well_forecast for run in runs]) > 0.6
 
 
 @pytest.fixture
