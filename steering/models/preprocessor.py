@@ -1,7 +1,7 @@
 """Turn images and text into the prompts that a model reads, and its tokens back into text."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -11,17 +11,16 @@ import numpy as np
 import torch
 import transformers
 from jinja2 import TemplateError
-from PIL.Image import Image
 from safetensors import SafetensorError
 
-from steering.datasets import PLACEHOLDER, pictures
+from steering.datasets import PLACEHOLDER
 from steering.errors import InputError, SampleError
 from steering.framing import CHAT, Framing
 from steering.models.answer_tokens import AnswerTokens
 from steering.models.checkpoint import Checkpoint
 from steering.models.control_tokens import Escaper
 from steering.models.families import Family
-from steering.models.processors import load_processor, remembering
+from steering.models.processors import LatestImages, load_processor
 from steering.models.targets import SpecialTokens, Tokens
 
 PLACE = re.compile(rf"\n?{PLACEHOLDER}\n?")  # Chat templates bring their own line breaks around an image.
@@ -71,6 +70,7 @@ class Preprocessor:
 
     def __post_init__(self) -> None:
         self.escaper = Escaper(self.tokenizer)  # It changes the tokenizer, so it is made before any thread uses that.
+        self.latest_images = LatestImages(self.processor)
         self.answer_tokens = lru_cache(maxsize=1024)(partial(AnswerTokens.of, self.tokenizer))
 
     @classmethod
@@ -152,19 +152,10 @@ class Preprocessor:
         return bool(bos and self.family.sees and not self.family.adds_bos and not templated.startswith(bos))
 
     def prompt(self, images: Sequence[bytes], text: str, max_new_tokens: int, framing: Framing = CHAT) -> Prompt:
-        return self.prompter(images, framing)(text, max_new_tokens)
-
-    def prompter(self, images: Sequence[bytes], framing: Framing) -> Callable[[str, int], Prompt]:
-        """Return a maker of prompts about these images, which prepares them only once."""
-        if not images:
-            return partial(self._prompt, self.processor, [], framing)
-        return partial(self._prompt, remembering(self.processor), [pictures.decode(image) for image in images], framing)
-
-    def _prompt(self, processor: Any, images: list[Image], framing: Framing, text: str, max_new_tokens: int) -> Prompt:
-        seen = {"images": [images]} if images else {}
+        processor = self.latest_images.processor_for(tuple(images)) if images else self.processor
         try:
             text = self.template(len(images), text, framing)
-            inputs = dict(processor(text=text, **seen, add_special_tokens=self.lacks_bos(text), return_tensors="pt"))
+            inputs = dict(processor(text=text, add_special_tokens=self.lacks_bos(text), return_tensors="pt"))
         except ValueError as error:
             raise SampleError(f"the model's processor refused this sample: {error}") from error
         if images and self.family.has_one_image_size:

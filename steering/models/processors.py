@@ -1,10 +1,15 @@
 """Load a model's processor so that it gives the same pixels everywhere, and prepare each image once."""
 
+import threading
+from collections.abc import Callable
 from copy import copy, deepcopy
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import transformers
+
+from steering.datasets import pictures
 
 # Left to choose, transformers resizes with torchvision where it is installed, which gives other pixels.
 IMAGE_BACKEND = {"backend": "pil"}
@@ -35,11 +40,18 @@ def load_processor(folder: Path, config: Any, **options: Any) -> Any:
     return loader.from_pretrained(folder, **IMAGE_BACKEND, **deepcopy(options))
 
 
-def remembering(processor: Any) -> Any:
-    """A copy of a processor that will always be given the same images."""
-    processor = copy(processor)
-    processor.image_processor = _Once(processor.image_processor)
-    return processor
+class LatestImages(threading.local):
+    """Prompts about the same images come in a row, so each thread keeps the images that it prepared last."""
+
+    def __init__(self, processor: Any) -> None:
+        self.processor = processor
+        self.processor_for = lru_cache(maxsize=1)(self._with_images)
+
+    def _with_images(self, files: tuple[bytes, ...]) -> Callable[..., Any]:
+        """Return the processor, with these images already given to it."""
+        processor = copy(self.processor)
+        processor.image_processor = _Once(processor.image_processor)
+        return partial(processor, images=[[pictures.decode(file) for file in files]])
 
 
 class _Once:

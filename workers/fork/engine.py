@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from torch._dynamo.exc import TorchDynamoException
 
 from steering.errors import SampleError
 from steering.models.model import Model
-from steering.models.preprocessor import Prompt
 from steering.vectors.methods import Floats
 from workers.edits import Adapter, Borrow, Edit, Rewrite, Steer
 from workers.engine import COMPILE_AFTER_SECONDS, LOAD_KERNELS_AFTER_SECONDS, Engine, Reply, Request, Setup
@@ -23,6 +21,7 @@ from workers.fork.cells import Brancher, Question
 from workers.fork.layout import reworded
 from workers.fork.memory import Budget
 from workers.fork.prefill import EAGER, Span, Trunk, branch
+from workers.fork.prompts import PromptsAhead, prompt_for
 from workers.fork.samples import LONGEST_DRAFT, Samples, Visit
 from workers.generation import Generation
 
@@ -102,7 +101,9 @@ class ForkEngine(Engine):
         return [[_reply(ends[edit]) for edit in r.edits] for r, ends in zip(requests, outcomes, strict=True)]
 
     def reply_logits(self, request: Request, reply: Sequence[int]) -> Iterator[torch.Tensor]:
-        visit = self.samples.cache.visit(request.key) or self.samples.first_visit(request, self._prompt(request))
+        visit = self.samples.cache.visit(request.key)
+        if not visit:
+            visit = self.samples.first_visit(request, prompt_for(self.model.preprocessor, request))
         trunk = self.samples.with_draft(request.key, self.samples.trunk(request.key, visit), list(reply))
         layout = visit.layout
         outputs = Span(layout, len(layout) - 1, len(trunk))
@@ -118,29 +119,23 @@ class ForkEngine(Engine):
         """Yield the requests' questions, and put what becomes of each edit in `outcomes`."""
         kept = self.samples.cache
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            ahead = {r.key: pool.submit(self._prompt, r) for r in requests if not kept.has_visit(r.key)}
+            new = [request for request in requests if not kept.has_visit(request.key)]
+            prompts = PromptsAhead(self.model.preprocessor, new, pool)
             for request, of_request in zip(requests, outcomes, strict=True):
                 try:
-                    visit = kept.visit(request.key)
-                    if not visit:
-                        prompt = ahead.pop(request.key).result() if request.key in ahead else self._prompt(request)
-                        visit = self.samples.first_visit(request, prompt)
+                    visit = kept.visit(request.key) or self.samples.first_visit(request, prompts.take(request))
                 except SampleError as error:
                     of_request.update(dict.fromkeys(request.edits, error))
                 else:
                     for question in self._ask(request, visit, of_request):
                         yield Pending(request, visit, question)
 
-    def _prompt(self, request: Request) -> Prompt:
-        return self.model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
-
     def _ask(self, request: Request, visit: Visit, outcomes: Outcomes) -> Iterator[Question]:
         """Yield a question for each rewritten prompt, and then the request's own."""
         trunk = self.samples.trunk(request.key, visit)
-        prompter = cache(lambda: self.model.preprocessor.prompter(request.images, request.framing))
 
         def grafted(text: str) -> Trunk:
-            prompt = prompter()(text, request.max_new_tokens)
+            prompt = prompt_for(self.model.preprocessor, replace(request, text=text))
             return trunk.grafted(self.decoder, reworded(self.model, visit.layout, prompt, request.max_new_tokens))
 
         def last_states(text: str) -> Floats:

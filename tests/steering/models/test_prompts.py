@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 import transformers
 from tokenizers import processors
 
@@ -87,3 +88,12 @@ def test_bos_false_leaves_the_bos_to_the_tokenizer(checkpoint):
         preprocessor = Preprocessor.load(model, {})
         preprocessor.tokenizer.backend_tokenizer.post_processor = processors.ByteLevel()  # as GPT-2's own
         assert preprocessor.template(0, "Why?") == text
+
+
+@pytest.mark.parametrize("family", tiny.SEEING)
+def test_a_prompt_is_the_same_whatever_was_asked_before_it(checkpoint, family):
+    preprocessor = Preprocessor.load(checkpoint(family), {})
+    for seed, text in [(0, "Why?"), (0, "And how many?"), (1, "Why?")]:
+        images = [tiny.noise(seed)]
+        fresh = Preprocessor.load(checkpoint(family), {}).prompt(images, text, 4)
+        torch.testing.assert_close(preprocessor.prompt(images, text, 4).inputs, fresh.inputs, rtol=0, atol=0)
