@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from steering.datasets import pictures
 from steering.metrics.answers import Answer
 from tests import tiny
 from tests.workers.grid import requests, texts
@@ -57,8 +58,7 @@ def test_a_draft_changes_no_reply(load, expected, family, longest_draft, monkeyp
 @every_family
 @pytest.mark.parametrize("free", [1, 2_000_000])
 def test_little_memory_and_small_tiles_change_no_reply(load, expected, family, free, monkeypatch):
-    monkeypatch.setattr(attention, "TILE_QUERIES", {"cpu": 28, "cuda": 28})
-    monkeypatch.setattr(attention, "TILE_SCORES", {"cpu": 5000, "cuda": 5000})
+    monkeypatch.setattr(attention, "TILINGS", dict.fromkeys(["cpu", "cuda"], attention.Tiling(28, 5000)))
     engine = load(ForkEngine, family)
     engine.resize(Budget(engine.budget.device, free))
     assert texts(engine.answer(requests(family))) == expected(family)
@@ -203,8 +203,10 @@ def test_questions_on_one_image_see_it_once_and_equal_the_reference(load, family
     batch = [replace(r, max_new_tokens=5) for r in on_one_image(family, fixed=fixed)]
     engine = load(ForkEngine, family)
     monkeypatch.setattr(samples, "record", Mock(wraps=samples.record))
-    assert texts(engine.answer(batch)) == texts(load(ReferenceEngine, family).answer(batch))
-    assert samples.record.call_count == 1
+    monkeypatch.setattr(pictures, "decode", Mock(wraps=pictures.decode))
+    replies = texts(engine.answer(batch))
+    assert (pictures.decode.call_count, samples.record.call_count) == (1, 1)
+    assert replies == texts(load(ReferenceEngine, family).answer(batch))
 
 
 @pytest.mark.parametrize("fixed", [False, True])

@@ -9,10 +9,17 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-# Scores are computed a tile at a time: few enough to stay in a CPU's cache, and to fit a GPU's memory.
-TILE_QUERIES = {"cpu": 128, "cuda": 2048}
+
+@dataclass(frozen=True)
+class Tiling:
+    """Scores are computed a tile at a time: few enough to stay in a CPU's cache, and to fit a GPU's memory."""
+
+    queries: int
+    scores: int
+
+
+TILINGS = {"cpu": Tiling(queries=128, scores=1 << 21), "cuda": Tiling(queries=2048, scores=1 << 28)}
 SHORT = 256  # A prompt up to this long is cut finer.
-TILE_SCORES = {"cpu": 1 << 21, "cuda": 1 << 28}
 # Rows that end in part of a vector slow a CPU's softmax, and a GPU's matrix products, several times over.
 KEY_MULTIPLE = {"cpu": 32, "cuda": 8}
 FUSED = {"cpu": False, "cuda": True}  # whether torch's fused attention beats plain matrix products
@@ -48,14 +55,15 @@ class Tile:
 class Mask:
     """Which keys each query sees, cut into tiles so that most of a causal mask's hidden half is never computed."""
 
-    def __init__(self, visible: Tensor, dtype: torch.dtype) -> None:
+    def __init__(self, visible: Tensor, dtype: torch.dtype, tiling: Tiling | None = None) -> None:
+        self.tiling = tiling or TILINGS[visible.device.type]
         queries, keys = visible.shape
         multiple = KEY_MULTIPLE[visible.device.type]
         self.padding = -keys % multiple  # how many hidden keys the caller must append
         self.causal = FUSED[visible.device.type] and torch.equal(visible, torch.ones_like(visible).tril(keys - queries))
         self.visible = visible = pad(visible, (0, self.padding))
         self.tiles = []
-        size = TILE_QUERIES[visible.device.type] // (4 if keys <= SHORT else 1)
+        size = self.tiling.queries // (4 if keys <= SHORT else 1)
         # A tile ends where its keys fill whole vectors, and none is less than half the size.
         cuts = [cut for cut in range((queries - keys) % size, queries - size // 2, size) if cut > size // 2]
         for start, stop in pairwise([0, *cuts, queries]):
@@ -85,7 +93,7 @@ def attend(
         return (weights.view_as(scores) @ v).view(q.shape)
 
     scores_per_row = queries.shape[1] * mask.tiles[0].queries.stop * keys.shape[2]
-    step = max(1, TILE_SCORES[queries.device.type] // scores_per_row)
+    step = max(1, mask.tiling.scores // scores_per_row)
     if step >= len(queries) and len(mask.tiles) == 1:
         return tile_of(slice(None), mask.tiles[0])
     attended = torch.empty_like(queries)

@@ -12,9 +12,11 @@ from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
-from workers.fork.attention import Mask, attend
+from workers.fork.attention import Mask, Tiling, attend
 
 PACKED_FOR_ROWS = 1024
+# Patches have no mask whose hidden half small tiles would skip. Large tiles of one head repack its keys less often.
+VISION_TILING = Tiling(queries=512, scores=1 << 19)
 HEAP_BYTES = 1900 << 20  # under the size at which glibc would hand it back
 # From glibc's malloc.h
 M_TRIM_THRESHOLD = -1
@@ -104,7 +106,12 @@ def is_worth_packing(dtype: torch.dtype) -> bool:
 
 @lru_cache(maxsize=4)
 def _unmasked(size: int, dtype: torch.dtype) -> Mask:
-    return Mask(torch.ones(size, size, dtype=torch.bool), dtype)
+    return Mask(torch.ones(size, size, dtype=torch.bool), dtype, VISION_TILING)
+
+
+def _by_head(states: Tensor) -> Tensor:
+    """Give each head of each image a row of its own."""
+    return states.flatten(0, 1)[:, None]
 
 
 def _vision_attention(
@@ -114,4 +121,5 @@ def _vision_attention(
         return AttentionInterface()["sdpa"](module, queries, keys, values, attention_mask, **options)
     everything = _unmasked(queries.shape[2], queries.dtype)
     keys, values = (pad(x, (0, 0, 0, everything.padding)).contiguous() for x in (keys, values))
-    return attend(queries * options["scaling"], keys, values, everything, 1, None).transpose(1, 2), None
+    attended = attend(_by_head(queries * options["scaling"]), _by_head(keys), _by_head(values), everything, 1, None)
+    return attended.view(queries.shape).transpose(1, 2), None
