@@ -4,7 +4,7 @@ A group goes round by round, and heeds only the pairs that it has asked for. Giv
 the same path however many workers there are, and wherever a run was cut short.
 """
 
-from math import ceil
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -144,8 +144,7 @@ class Race:
         bounds = np.minimum(prediction.total + DEVIATIONS * prediction.deviation, at_best)
         is_contender = ~is_complete & (bounds > prediction.total[leader] + self.least_lead)
         is_contender[leader] = False
-        self.likely_shares = is_contender * self.predictor.contender_share
-        self.likely_shares[leader] = 1
+        self.likely_shares = self._likely_shares(leader, is_contender)
         ranking = np.argsort(-bounds, kind="stable")
         most = max(FEWEST_CONTENDERS, round(CONTENDERS_SHARE * len(counts)))
         rivals = ranking[is_contender[ranking]][:most].tolist()
@@ -159,6 +158,13 @@ class Race:
                 size = max(FEWEST_SAMPLES, ceil(GROWTH * counts[cell])) * (1 if rivals else UNRIVALLED)
                 samples = self._most_doubtful(prediction.doubt(cell))
                 self.asked[cell, samples[~self.asked[cell, samples]][:size]] = True
+
+    def _likely_shares(self, leader: int, is_contender: Pairs) -> Floats:
+        """The more contenders there are, the sooner most of them drop out. The rule is fitted to recorded boards."""
+        share = min(1, self.predictor.persistence / sqrt(max(1, is_contender.sum())))
+        shares: Floats = share * is_contender.astype(float)
+        shares[leader] = 1
+        return shares
 
     def _leader(self, prediction: Prediction, loss: Indices, is_complete: Pairs) -> int:
         """A complete cell leads unless another is expected to be ahead of it."""

@@ -35,7 +35,7 @@ def _is_clear(margins: Floats, scores: Floats) -> Pairs:
 
 class MarginPredictor(Predictor):
     probes = 2
-    contender_share = 0.1
+    persistence = 0.4
 
     def __init__(self, board: Board, group: slice) -> None:
         super().__init__(board, group)

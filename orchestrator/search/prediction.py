@@ -25,7 +25,7 @@ class Prediction:
 class Predictor:
     probes: int  # samples for each cell in the first round
     probe_pool = 8  # They are drawn from this many.
-    contender_share: float  # for estimates: of its other samples, which a contender usually answers before it drops out
+    persistence: float  # for estimates: how long contenders tend to last
 
     def __init__(self, board: Board, group: slice) -> None:
         self.board = board
@@ -46,7 +46,7 @@ class ScorePredictor(Predictor):
     """Predicts graded scores and free text, from each cell's paired differences from the baseline's score."""
 
     probes = 8
-    contender_share = 0.25
+    persistence = 1.4
 
     def predict(self, seen: Pairs) -> Prediction:
         baseline = shares_of(self.board.loss[BASELINE])
