@@ -161,7 +161,8 @@ class Race:
 
     def _likely_shares(self, leader: int, is_contender: Pairs) -> Floats:
         """The more contenders there are, the sooner most of them drop out. The rule is fitted to recorded boards."""
-        share = min(1, self.predictor.persistence / sqrt(max(1, is_contender.sum())))
+        count = max(1, int(is_contender.sum()))
+        share = min(1, self.predictor.persistence / sqrt(count))
         shares: Floats = share * is_contender.astype(float)
         shares[leader] = 1
         return shares
