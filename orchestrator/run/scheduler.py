@@ -70,7 +70,7 @@ class Scheduler:
         model = self.models[unit.work.needs.model]
         for answer in answers:
             for queue in model.asking(answer.input):
-                queue.sweep.record(answer)
+                queue.record(answer)
         if seconds is not None and isinstance(unit.work, SweepQueue):
             unit.work.learn(unit.worker, unit.cost, seconds)
             for visit in unit.visits:
@@ -147,7 +147,7 @@ class Scheduler:
     def pairs_left(self) -> int:
         """About how many, in the sweeps that have begun."""
         in_flight = sum(unit.pairs for unit in self.units_in_flight)
-        return in_flight + sum(queue.pairs_left for queue in self.queues)
+        return in_flight + sum(self.models[queue.needs.model].unsent(queue) for queue in self.queues)
 
     @property
     def work_left(self) -> float:
@@ -155,9 +155,10 @@ class Scheduler:
         in_flight = sum(unit.estimate for unit in self.units_in_flight)
         seconds = in_flight * (1 - 0.5 / UNITS_IN_FLIGHT)  # Each worker is about halfway through a unit.
         for queue in self.queues:
+            model = self.models[queue.needs.model]
             images = queue.sweep.stage.images
-            unseen = {images[input] for input in queue.pending} - self.models[queue.needs.model].home.keys()
-            seconds += (queue.pairs_left + queue.visit_cost * len(unseen)) / queue.guess
+            unseen = {images[input] for input in queue.pending} - model.home.keys()
+            seconds += (model.unsent(queue) + queue.visit_cost * len(unseen)) / queue.guess
         return seconds
 
     def downloads(self) -> list[Download]:

@@ -33,6 +33,12 @@ class ModelQueues:
     def asking(self, input: int) -> list[SweepQueue]:
         return [queue for queue in self.queues if input in queue.sweep.stage.columns]
 
+    def unsent(self, queue: SweepQueue) -> int:
+        """About how many pairs a queue has left, less those that are in flight for another sweep."""
+        shared = queue.pending.keys() & self.in_flight.keys()
+        sent = sum(int(np.isin(queue.pending[input], self.in_flight[input]).sum()) for input in shared)
+        return queue.pairs_left - sent
+
     def forget(self, worker: WorkerState) -> None:
         """Forget which samples were cached on a worker that has left, or has loaded another model."""
         self.home = {image: home for image, home in self.home.items() if home is not worker}

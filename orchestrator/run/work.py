@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.run.sweep import Cells, Sweep, Unclaimed
+from orchestrator.run.sweep import Answers, Cells, Sweep, Unclaimed
 from steering.datasets.samples import Sample
 from steering.hub import HubFiles
 from workers.worker import Description
@@ -151,6 +151,15 @@ class SweepQueue(Work):
         self.pending_pairs -= len(cells)
         self.unvisited.discard(self.sweep.stage.images[input])
         return cells
+
+    def record(self, answers: Answers) -> None:
+        """Another sweep may have asked for these answers, while this one's claim on them is still pending."""
+        self.sweep.record(answers)
+        if answers.input in self.pending:
+            cells = self.pending[answers.input]
+            is_answered = np.isin(cells, answers.cells)
+            self.pending[answers.input] = cells[~is_answered]
+            self.pending_pairs -= int(is_answered.sum())
 
     def pace(self, worker: WorkerState) -> float:
         return self.paces.get(worker, self.usual_pace)

@@ -11,7 +11,7 @@ from orchestrator.run import answers
 from orchestrator.run.artifacts import ArtifactStore
 from orchestrator.run.dry_run import DryRun
 from orchestrator.run.scheduler import Scheduler
-from orchestrator.run.sweep import Answers, TuningSweep
+from orchestrator.run.sweep import Answers, PairedSweep, TuningSweep
 from orchestrator.run.work import Needs, SweepQueue, Task
 from orchestrator.studies.plan import Options, make_plan
 from warehouse.writer import writing
@@ -307,6 +307,27 @@ def test_two_studies_on_one_split_share_each_visit_and_no_pair_runs_twice(stage)
             visits += unit.visits
             scheduler.unit_done(unit, [all_wrong(stage, visit) for visit in unit.visits], 1.0)
     assert [visit.pairs for visit in visits] == [len(stage.cells)] * len(stage.samples)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_what_is_left_counts_a_pair_once_if_it_was_sent_before_its_stage_began(stage, split):
+    stage = replace(stage, search="full", split=split, groups=[group[:1] for group in stage.groups])
+    sweep = PairedSweep if split == "test" else TuningSweep
+    baseline = queue_of(sweep(replace(stage, groups=())))
+    scheduler = scheduler_with([GB], baseline)
+    units = assigned(scheduler)
+    scheduler.withdraw(baseline)
+    scheduler.add(queue_of(sweep(stage)))
+    left = len(stage.cells) * len(stage.samples)
+    while units:
+        assert scheduler.pairs_left == left
+        unit = units.pop(0)
+        runtime = unit.worker.description.runtime(stage.subject.setup.engine)
+        scheduler.unit_done(unit, [replace(all_wrong(stage, visit), runtime=runtime) for visit in unit.visits], 1.0)
+        left -= unit.pairs
+        assert scheduler.pairs_left == left
+        units += assigned(scheduler)
+    assert left == 0
 
 
 def test_work_goes_only_to_a_card_that_can_hold_it_and_fails_alone_if_none_can():
