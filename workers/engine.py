@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from steering.models.model import Model
+    from steering.models.preprocessor import Preprocessor, Prompt
 
 ENGINES = Registry(
     "engine",
@@ -106,6 +107,10 @@ class Request:
             answers=sample.answer_set.answers,
             answers_at_once=sample.rubric.metric.reads_logprobs,
         )
+
+    def prompt(self, preprocessor: "Preprocessor", text: str | None = None) -> "Prompt":
+        """Its prompt, or the one that it would have with another text."""
+        return preprocessor.prompt(self.images, self.text if text is None else text, self.max_new_tokens, self.framing)
 
     def text_for(self, edit: Edit | None) -> str:
         return edit.text if isinstance(edit, Rewrite) else self.text

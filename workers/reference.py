@@ -33,7 +33,7 @@ class ReferenceEngine(Engine):
 
     def reply_logits(self, request: Request, reply: Sequence[int]) -> Iterator[torch.Tensor]:
         model = self.model
-        prompt = model.preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
+        prompt = request.prompt(model.preprocessor)
         inputs = model.to_device(prompt.followed_by(reply[:-1]))
         for edit in request.edits:
             with edited(model, edit, prompt.tokens):
@@ -43,7 +43,7 @@ class ReferenceEngine(Engine):
     def _last_states(self, request: Request, text: str) -> Floats:
         model = self.model
         states = []
-        prompt = model.preprocessor.prompt(request.images, text, request.max_new_tokens, request.framing)
+        prompt = request.prompt(model.preprocessor, text)
         with ExitStack() as hooks:
             for block in model.blocks:
                 hook = block.register_forward_hook(lambda _, __, out: states.append(states_in(out)[0, -1].clone()))
@@ -55,9 +55,7 @@ class ReferenceEngine(Engine):
         model = self.model
         try:
             edit = edit.steer(last_states) if isinstance(edit, Borrow) else edit
-            prompt = model.preprocessor.prompt(
-                request.images, request.text_for(edit), request.max_new_tokens, request.framing
-            )
+            prompt = request.prompt(model.preprocessor, request.text_for(edit))
             with edited(model, edit, prompt.tokens):
                 output = model.network.generate(
                     **model.to_device(prompt.inputs),

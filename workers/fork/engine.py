@@ -21,7 +21,7 @@ from workers.fork.cells import Brancher, Question
 from workers.fork.layout import reworded
 from workers.fork.memory import Budget
 from workers.fork.prefill import EAGER, Span, Trunk, branch
-from workers.fork.prompts import PromptsAhead, prompt_for
+from workers.fork.prompts import PromptsAhead
 from workers.fork.samples import LONGEST_DRAFT, Samples, Visit
 from workers.generation import Generation
 
@@ -103,7 +103,7 @@ class ForkEngine(Engine):
     def reply_logits(self, request: Request, reply: Sequence[int]) -> Iterator[torch.Tensor]:
         visit = self.samples.cache.visit(request.key)
         if not visit:
-            visit = self.samples.first_visit(request, prompt_for(self.model.preprocessor, request))
+            visit = self.samples.first_visit(request, request.prompt(self.model.preprocessor))
         trunk = self.samples.with_draft(request.key, self.samples.trunk(request.key, visit), list(reply))
         layout = visit.layout
         outputs = Span(layout, len(layout) - 1, len(trunk))
@@ -135,7 +135,7 @@ class ForkEngine(Engine):
         trunk = self.samples.trunk(request.key, visit)
 
         def grafted(text: str) -> Trunk:
-            prompt = prompt_for(self.model.preprocessor, replace(request, text=text))
+            prompt = request.prompt(self.model.preprocessor, text)
             return trunk.grafted(self.decoder, reworded(self.model, visit.layout, prompt, request.max_new_tokens))
 
         def last_states(text: str) -> Floats:

@@ -10,10 +10,6 @@ from steering.models.preprocessor import Preprocessor, Prompt
 from workers.engine import Request
 
 
-def prompt_for(preprocessor: Preprocessor, request: Request) -> Prompt:
-    return preprocessor.prompt(request.images, request.text, request.max_new_tokens, request.framing)
-
-
 class PromptsAhead:
     """The questions on one image go to one thread, which then prepares that image only once."""
 
@@ -28,9 +24,9 @@ class PromptsAhead:
         prompts = {}
         for request in requests:
             with suppress(SampleError):  # It fails again in `take`, where the error costs only its own request.
-                prompts[request.key] = prompt_for(self.preprocessor, request)
+                prompts[request.key] = request.prompt(self.preprocessor)
         return prompts
 
     def take(self, request: Request) -> Prompt:
         made = self.coming[request.images].result() if request.images in self.coming else {}
-        return made.pop(request.key, None) or prompt_for(self.preprocessor, request)
+        return made.pop(request.key, None) or request.prompt(self.preprocessor)

@@ -141,7 +141,7 @@ class VllmEngine(Engine):
         def prompts(text: str) -> tuple[dict[str, Any], list[int], Tokens]:
             if len(request.images) > MOST_IMAGES:
                 raise SampleError(f"the engine 'vllm' takes up to {MOST_IMAGES} images in a question")
-            ours = self.preprocessor.prompt(request.images, text, request.max_new_tokens, request.framing)
+            ours = request.prompt(self.preprocessor, text)
             limit = self.llm.model_config.max_model_len
             if len(ours) + request.max_new_tokens > limit:
                 raise SampleError(f"{len(ours)} prompt tokens and the reply exceed vLLM's max_model_len of {limit}")
