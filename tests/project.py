@@ -105,10 +105,10 @@ def wait_until(condition, seconds=180):
     return value
 
 
-def survivors(mark):
-    """The processes of the run with this STEERING_TEST_RUN in its environment that do not end within half a minute."""
+def survivors(mark, seconds=30):
+    """The processes of the run with this STEERING_TEST_RUN in its environment that do not end in time."""
     marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("STEERING_TEST_RUN") == mark]
-    return psutil.wait_procs(marked, 30)[1]
+    return psutil.wait_procs(marked, seconds)[1]
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Kill the coordinator at random moments, submit again each time, and compare with an undisturbed run.
 
-Run it as `python -m tests.soak`, or `make soak`.
+The kills fall by turns among the answers and while the run is starting. Run it as `make soak`.
 """
 
 import argparse
@@ -11,10 +11,27 @@ import tempfile
 import time
 from pathlib import Path
 
+from orchestrator.run.submission import FLUSH_SECONDS
 from tests import tiny
-from tests.project import ANSWERS, COMMAND, Project, survivors
+from tests.project import ANSWERS, COMMAND, Project, survivors, wait_until
 
 QUIET = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
+SECONDS_TO_START = "SELECT min(epoch(noted_at) - epoch(started_at)) FROM stored.progress WHERE answered > 0"
+# A worker that was still starting spends 25 s trying to reach Ray, once it has finished its imports.
+SECONDS_TO_END = 90
+
+
+def committed(project):
+    return set(project.warehouse.glob("parts/replies.*"))
+
+
+def stored_answers(project):
+    return project.count("answers") if (project.warehouse / "warehouse.duckdb").exists() else 0
+
+
+def wait_for_a_commit(project, run):
+    earlier = committed(project)
+    wait_until(lambda: committed(project) - earlier or run.poll() is not None)
 
 
 def soak(folder, kills, seed, search="full"):
@@ -22,24 +39,27 @@ def soak(folder, kills, seed, search="full"):
     project.edit("job.yaml", "[1.0, 8.0]", str([n / 4 for n in range(1, 8 * kills)]))
     project.edit("job.yaml", "search: full", f"search: {search}")
     words = "submit", project.job, "--engine", "reference"
-    began = time.monotonic()
     project.run(*words)
-    whole, expected = time.monotonic() - began, project.sql(ANSWERS)
-    [(working,)] = project.sql("SELECT epoch(noted_at) - (SELECT min(epoch(noted_at)) FROM stored.progress "
-                               "WHERE answered) FROM runs")  # fmt: skip
+    expected = project.sql(ANSWERS)
+    [(starting,)] = project.sql(SECONDS_TO_START)
 
-    project.warehouse, rng, stored = folder / "disturbed", random.Random(seed), 0
+    project.warehouse = folder / "disturbed"
+    rng = random.Random(seed)
+    counts = [0]
     for number in range(1, kills + 1):
-        # From the first imports to a few units in, so that work is left for the later kills.
-        moment, mark = rng.uniform(0.2, whole - working + 8), f"{folder}-{number}"
+        mark = f"{folder}-{number}"
         marked = os.environ | {"STEERING_TEST_RUN": mark}
         with subprocess.Popen([COMMAND, *project.arguments(*words)], env=marked, **QUIET) as run:
-            time.sleep(moment)
+            if number % 2:
+                wait_for_a_commit(project, run)
+            time.sleep(rng.uniform(0, FLUSH_SECONDS if number % 2 else starting))
             run.kill()
-        before, stored = stored, project.count("answers") if (project.warehouse / "warehouse.duckdb").exists() else 0
-        print(f"kill {number} after {moment:.1f} s, exit {run.returncode}: {stored:,} answers stored", flush=True)
-        assert stored >= before
-        assert survivors(mark) == []
+        counts.append(stored_answers(project))
+        print(f"kill {number}, exit {run.returncode}: {counts[-1]:,} answers stored", flush=True)
+        assert survivors(mark, SECONDS_TO_END) == []
+    assert counts == sorted(counts)
+    assert any(0 < count < len(expected) for count in counts), "no kill fell in the middle of the work"
+
     project.run(*words)
     assert project.sql(ANSWERS) == expected
     assert project.count("stored.replies") == project.count("stored.scores") == len(expected)
