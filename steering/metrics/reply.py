@@ -65,16 +65,21 @@ def _from_json(text: str) -> list[str]:
         return []
     values = list(document.values()) if isinstance(document, dict) and not THOUGHT_KEY.search(text) else []
     is_plain = len(values) == 1 and isinstance(values[0], str | int | float)
-    return [str(values[0])] if is_plain else []
+    return [_storable(str(values[0]))] if is_plain else []
 
 
 def _json_text(value: str) -> str:
     if value == "null":
         return ""
     try:
-        return str(json.loads(value)) if value.startswith('"') else value.strip("'")
+        return _storable(json.loads(value)) if value.startswith('"') else value.strip("'")
     except ValueError:
         return value.strip('"')
+
+
+def _storable(text: str) -> str:
+    """A JSON escape can give half of a character, which no database holds."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _announced(text: str) -> list[str]:

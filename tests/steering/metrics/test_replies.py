@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator import score
+from steering.metrics import Rubric
 
 FRUIT = ["pear", "plum", "fig", "lime"]
 YES_NO = ["yes", "no"]
@@ -114,3 +115,9 @@ def test_strict_parsing_takes_the_reply_as_it_stands():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         score(*arguments)
+
+
+@pytest.mark.parametrize("key", ["answer", "animal"])
+def test_half_of_an_escaped_emoji_in_a_reply_leaves_text_that_can_be_stored(key):
+    grade = Rubric("exact", ("cat",)).assess(f'{{"{key}": "cat \\ud83d"}}')
+    assert grade.parsed == "cat \N{REPLACEMENT CHARACTER}"
