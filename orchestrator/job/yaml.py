@@ -4,7 +4,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.constructor import RoundTripConstructor, SafeConstructor
+from ruamel.yaml.constructor import ConstructorError, RoundTripConstructor, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from steering.errors import InputError
@@ -42,10 +42,24 @@ def _real(constructor: SafeConstructor, node: Any) -> float:
     return number
 
 
+def _text(constructor: SafeConstructor, node: Any) -> str:
+    """JSON escapes an emoji as two surrogates, which the YAML library leaves apart."""
+    text: str = constructor.construct_scalar(node)
+    if "\0" in text:
+        problem = "it holds a NUL character; for a backslash before a 0, use single quotes"
+        raise ConstructorError(problem=problem, problem_mark=node.start_mark)
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError as error:
+        problem = "it holds half of a character, as when an emoji is cut in two"
+        raise ConstructorError(problem=problem, problem_mark=node.start_mark) from error
+
+
 def _keeping_spellings(parent: Any) -> Any:
     constructor: Any = type("Constructor", (parent,), {})
     constructor.add_constructor("tag:yaml.org,2002:int", _integer)
     constructor.add_constructor("tag:yaml.org,2002:float", _real)
+    constructor.add_constructor("tag:yaml.org,2002:str", _text)
     constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
     return constructor
 

@@ -75,6 +75,25 @@ def test_how_a_job_was_saved_changes_no_cell(project, plan, mark, ending, as_jso
     assert keys[0] == keys[1]
 
 
+def test_an_emoji_that_json_has_escaped_is_the_same_emoji(project, plan):
+    document = YAML(typ="safe").load(project.job)
+    document["models"]["tiny"]["prefix"] = "Count each \N{CAT}."
+    escaped, plain = (plan(json.dumps(document, ensure_ascii=escapes)).stages[0] for escapes in (True, False))
+    assert "Count each \N{CAT}." in escaped.samples[0].prompt
+    assert escaped.samples[0].key == plain.samples[0].key
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('name: x\nmodels: {m: {path: "\\ud83d"}}', "other.yaml:2: it holds half of a character"),
+        ('name: x\nmodels: {m: {path: "a\\0b"}}', "other.yaml:2: it holds a NUL character"),
+    ],
+)
+def test_an_escape_that_gives_no_text_is_refused_with_its_line(plan, text, message):
+    assert message in plan(text)
+
+
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
