@@ -1,5 +1,6 @@
 """The DuckDB file: its format, the SQL files that define it, and how to attach it."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,10 +11,10 @@ from warehouse.folder import WarehouseError
 SQL = Path(__file__).parent
 TABLES = {file.stem: file for file in sorted(SQL.glob("stored/*.sql"))}
 VIEWS = sorted(SQL.glob("views/*.sql"))
-BASIC_VIEWS = [view for view in VIEWS if view.name < "30"]  # all that a run itself needs
 MIGRATIONS = {int(file.stem): file for file in SQL.glob("migrations/*.sql")}  # by the format that each leads to
 FORMAT = max(MIGRATIONS)
 OLDEST_FORMAT = min(MIGRATIONS) - 1
+VIEW_HEAD = re.compile(r"^CREATE OR REPLACE VIEW \S+", re.MULTILINE)
 
 
 def connect_in_memory() -> duckdb.DuckDBPyConnection:
@@ -40,6 +41,12 @@ def attach(connection: duckdb.DuckDBPyConnection, file: Path, read_only: bool, n
 
 def run_files(connection: duckdb.DuckDBPyConnection, files: Iterable[Path]) -> None:
     connection.execute("\n".join(file.read_text() for file in files))
+
+
+def declare_views(connection: duckdb.DuckDBPyConnection) -> None:
+    """Have each view bound only when a query uses it, since binding them all takes most of a second."""
+    statements = "\n".join(file.read_text() for file in VIEWS)
+    connection.execute(VIEW_HEAD.sub(r"\g<0> WITH (DEFER_BINDING)", statements))
 
 
 def literal(path: Path | str) -> str:

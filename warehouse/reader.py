@@ -9,17 +9,17 @@ from pathlib import Path
 import duckdb
 
 from warehouse import parts
-from warehouse.database import BASIC_VIEWS, FORMAT, TABLES, VIEWS, attach, connect_in_memory, run_files
+from warehouse.database import FORMAT, TABLES, attach, connect_in_memory, declare_views, run_files
 from warehouse.folder import Folder, WarehouseError, shared_lock
 from warehouse.glossary import describe
 from warehouse.migration import migrate
 
 
-def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> duckdb.DuckDBPyConnection:
+def connect(root: Path | str, missing_ok: bool = False, described: bool = True) -> duckdb.DuckDBPyConnection:
     """Return a connection that sees all that is committed now, and cannot change it.
 
     While it is open the writer cannot ingest, so the parts that it reads stay where they are.
-    A `basic` one opens sooner, and lacks the views of answers and results.
+    One that is not `described` opens sooner, and has no comments on its views and columns.
     """
     folder = Folder(Path(root).resolve())
     connection = connect_in_memory()
@@ -31,8 +31,8 @@ def connect(root: Path | str, missing_ok: bool = False, basic: bool = False) -> 
         run_files(connection, TABLES.values())
     else:
         raise WarehouseError(f"there is no warehouse in {root}; submit a job, or name one with --warehouse")
-    run_files(connection, BASIC_VIEWS if basic else VIEWS)
-    if not basic:
+    declare_views(connection)
+    if described:
         describe(connection)
     return connection
 

@@ -32,8 +32,9 @@ def now() -> datetime:
 
 
 class Writer:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, is_new: bool) -> None:
         self.folder = folder
+        self.is_new = is_new  # whether this release has just created the database
         self.buffer: dict[str, list[pa.Table]] = {}
         self.reader: duckdb.DuckDBPyConnection | None = None  # kept until it is out of date
         self.last_number = max((part.last for part in parts.all_parts(folder)), default=0)
@@ -76,7 +77,7 @@ class Writer:
         """Return a cursor that sees all that was added so far. Close it before anything more is flushed."""
         self.flush()
         if not self.reader:
-            self.reader = reader.connect(self.folder.root, basic=True)
+            self.reader = reader.connect(self.folder.root, described=False)
             self.reader.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
         return self.reader.cursor()
 
@@ -115,7 +116,8 @@ class Writer:
         waiting = parts.find_waiting(self.folder, connection)
         connection.execute("USE disk; BEGIN")
         parts.ingest(connection, waiting)
-        if "manifests" in waiting.live:  # Each new job brings the file's views up to this release's.
+        # Each new job brings the file's views up to this release's.
+        if "manifests" in waiting.live and not self.is_new:
             run_files(connection, VIEWS)
             describe(connection)
         connection.execute("COMMIT")
@@ -154,12 +156,13 @@ def writing(root: Path) -> Iterator[Writer]:
     except OSError as error:
         raise WarehouseError(f"cannot write to {root}: {error.strerror}") from error
     with lock:
-        if not folder.database.exists():
+        is_new = not folder.database.exists()
+        if is_new:
             try:
                 _create(folder.database)
             except DISK_ERRORS as error:
                 raise StorageError(f"cannot write {folder.database}: {error}") from error
-        writer = Writer(folder)
+        writer = Writer(folder, is_new)
         writer.ingest()
         try:
             yield writer

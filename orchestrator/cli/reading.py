@@ -24,7 +24,7 @@ class Format(StrEnum):
 
 def show_status(root: Root = RESULTS) -> None:
     """Show the progress, throughput and failures of running and past jobs."""
-    with explained(), warehouse.open(root) as connection:
+    with explained(), warehouse.open(root, described=False) as connection:
         is_being_written = Folder(root).is_being_written
         show(status.runs(connection, is_being_written))
         current = status.current_run(connection) if is_being_written else None
@@ -59,7 +59,7 @@ def report(
     """From stored answers alone, print a job's verdicts, and write its tables and figures as HTML, LaTeX and more."""
     from warehouse.report import Report
 
-    with explained(OSError), warehouse.open(root) as connection:
+    with explained(OSError), warehouse.open(root, described=False) as connection:
         jobs = [name for (name,) in connection.sql("SELECT job FROM jobs ORDER BY job").fetchall()]
         for name in [_job_named(job, jobs)] if job else jobs:
             written = Report(connection, name)

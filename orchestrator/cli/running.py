@@ -60,7 +60,7 @@ def submit(
     except (WorkerError, StorageError) as error:
         raise stop(f"error: {error}\n{RESUME}", FAILURES) from error
     if outcome.tally.failed:
-        with explained(), warehouse.open(root) as connection:
+        with explained(), warehouse.open(root, described=False) as connection:
             show(status.failures(connection, outcome.name))
     if outcome.omitted:
         errors = [f"error: {reason}" for reason in outcome.omitted[:REASONS_SHOWN]]
@@ -86,7 +86,7 @@ def plan(
     with explained():
         planned = make_plan(job, detect(), Options(engine, only or (), changes or (), limit))
         if planned.experiments:
-            with warehouse.open(root, missing_ok=True, basic=True) as connection:
+            with warehouse.open(root, missing_ok=True, described=False) as connection:
                 show(*dry_run(planned, Folder(root), connection), *planned.notes)
         if planned.missing:
             raise planned.missing

@@ -21,7 +21,7 @@ def _stored_vectors(root: Path) -> Iterator[Any]:
     from orchestrator.run.exchange import StoredVectors
 
     has_vectors = Folder(root).vector("").exists()  # An import comes before any database.
-    with explained(OSError), warehouse.open(root, missing_ok=has_vectors, basic=True) as connection:
+    with explained(OSError), warehouse.open(root, missing_ok=has_vectors, described=False) as connection:
         yield StoredVectors(Folder(root), connection)
 
 

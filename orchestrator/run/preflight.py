@@ -13,7 +13,7 @@ from workers.hardware import Hardware
 
 
 def stored_artifacts(root: Path) -> ArtifactStore:
-    with warehouse.open(root, missing_ok=True, basic=True) as connection:
+    with warehouse.open(root, missing_ok=True, described=False) as connection:
         return ArtifactStore(Folder(root), connection)
 
 

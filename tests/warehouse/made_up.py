@@ -92,7 +92,7 @@ class Job:
         with writing(root) as writer:
             for relation, rows in self.rows.items():
                 writer.add_rows(relation, rows)
-        return warehouse.open(root)
+        return warehouse.open(root, described=False)
 
 
 def rows(connection, query):

@@ -22,7 +22,7 @@ def add(writer, *numbers):
 
 
 def cells(root):
-    with warehouse.open(root) as connection:
+    with warehouse.open(root, described=False) as connection:
         return [cell for (cell,) in connection.sql("SELECT cell FROM stored.replies ORDER BY ALL").fetchall()]
 
 
@@ -91,7 +91,7 @@ def test_a_program_that_holds_the_file_for_writing_stops_neither_reading_nor_add
 def test_older_duckdb_clients_can_open_the_file(root):
     with writing(root) as writer:
         add(writer, 1)
-    with warehouse.open(root) as connection:
+    with warehouse.open(root, described=False) as connection:
         [(tags,)] = connection.sql("SELECT tags FROM duckdb_databases() WHERE database_name = 'disk'").fetchall()
     assert tags["storage_version"].startswith("v1.0.0")
 
@@ -117,7 +117,7 @@ def add_scored(writer, number):
 
 
 def scored(root):
-    with warehouse.open(root) as connection:
+    with warehouse.open(root, described=False) as connection:
         return [cell for (cell,) in connection.sql("SELECT cell FROM stored.scores ORDER BY ALL").fetchall()]
 
 
