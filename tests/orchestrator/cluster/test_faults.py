@@ -175,6 +175,7 @@ def test_a_hung_worker_is_replaced_and_a_sample_that_kills_workers_fails_alone(p
     assert project.count("stored.replies") == WHOLE - CELLS - 1
 
 
+@pytest.mark.slow
 def test_workers_that_all_fail_end_the_run_with_the_reason(project, monkeypatch):
     monkeypatch.setattr(pool, "LOSSES_IN_A_ROW", 1)
     with pytest.raises(WorkerError, match=r"2 workers in a row.*ZeroDivisionError"):
@@ -193,6 +194,7 @@ def submit_with(project, worker_class):
         return run_job(project.job, Options(), project.warehouse, cluster, display)
 
 
+@pytest.mark.slow
 def test_a_vector_and_an_adapter_that_run_out_of_memory_cost_only_their_own_results(project, first):
     class TooSmall(Worker):
         def extract(self, recipes, device):

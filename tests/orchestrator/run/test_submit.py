@@ -181,6 +181,7 @@ def test_overlapping_studies_and_twin_samples_share_answers(project, submit):
     assert project.sql("SELECT DISTINCT n, complete FROM cells WHERE split = 'train'") == [(TRAIN + 1, True)]
 
 
+@pytest.mark.slow
 def test_a_corrupt_image_fails_by_name_and_no_score_hides_it(first, finished, submit):
     (finished.folder / "10.png").write_bytes(b"not a picture")
     assert re.search(r"q10 +3 +the image is corrupt", submit(finished, code=1).stdout)

@@ -76,6 +76,7 @@ def test_a_job_of_pairs_spans_likelihoods_and_given_cells(field, submit):
     assert "Everything is stored" in field.call("plan", field.job).output
 
 
+@pytest.mark.slow
 def test_a_judge_is_paid_once_and_its_failure_costs_no_reply(project, submit):
     write(
         project.folder / "questions.jsonl",
