@@ -41,7 +41,7 @@ def soak(folder, kills, seed, search="full"):
     words = "submit", project.job, "--engine", "reference"
     project.run(*words)
     expected = project.sql(ANSWERS)
-    [(starting,)] = project.sql(SECONDS_TO_START)
+    [(seconds_to_start,)] = project.sql(SECONDS_TO_START)
 
     project.warehouse = folder / "disturbed"
     rng = random.Random(seed)
@@ -50,9 +50,12 @@ def soak(folder, kills, seed, search="full"):
         mark = f"{folder}-{number}"
         marked = os.environ | {"STEERING_TEST_RUN": mark}
         with subprocess.Popen([COMMAND, *project.arguments(*words)], env=marked, **QUIET) as run:
-            if number % 2:
+            is_among_answers = number % 2 == 1
+            if is_among_answers:
                 wait_for_a_commit(project, run)
-            time.sleep(rng.uniform(0, FLUSH_SECONDS if number % 2 else starting))
+                time.sleep(rng.uniform(0, FLUSH_SECONDS))
+            else:
+                time.sleep(rng.uniform(0, seconds_to_start))
             run.kill()
         counts.append(stored_answers(project))
         print(f"kill {number}, exit {run.returncode}: {counts[-1]:,} answers stored", flush=True)

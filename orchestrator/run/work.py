@@ -158,6 +158,7 @@ class SweepQueue(Work):
         if answers.input in self.pending:
             cells = self.pending[answers.input]
             is_answered = np.isin(cells, answers.cells)
+            # The input stays queued even with no cell left, since a test sample may yet need them all in one runtime.
             self.pending[answers.input] = cells[~is_answered]
             self.pending_pairs -= int(is_answered.sum())
 
