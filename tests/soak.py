@@ -16,7 +16,7 @@ from tests import tiny
 from tests.project import ANSWERS, COMMAND, Project, survivors, wait_until
 
 QUIET = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
-SECONDS_TO_START = "SELECT min(epoch(noted_at) - epoch(started_at)) FROM stored.progress WHERE answered > 0"
+START_UP_QUERY = "SELECT min(epoch(noted_at) - epoch(started_at)) FROM stored.progress WHERE answered > 0"
 # A worker that was still starting spends 25 s trying to reach Ray, once it has finished its imports.
 SECONDS_TO_END = 90
 
@@ -41,7 +41,7 @@ def soak(folder, kills, seed, search="full"):
     words = "submit", project.job, "--engine", "reference"
     project.run(*words)
     expected = project.sql(ANSWERS)
-    [(seconds_to_start,)] = project.sql(SECONDS_TO_START)
+    [(seconds_to_start,)] = project.sql(START_UP_QUERY)
 
     project.warehouse = folder / "disturbed"
     rng = random.Random(seed)

@@ -312,12 +312,12 @@ def test_two_studies_on_one_split_share_each_visit_and_no_pair_runs_twice(stage)
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_what_is_left_counts_a_pair_once_if_it_was_sent_before_its_stage_began(stage, split):
     stage = replace(stage, search="full", split=split, groups=[group[:1] for group in stage.groups])
-    sweep = PairedSweep if split == "test" else TuningSweep
-    baseline = queue_of(sweep(replace(stage, groups=())))
+    sweep_class = PairedSweep if split == "test" else TuningSweep
+    baseline = queue_of(sweep_class(replace(stage, groups=())))
     scheduler = scheduler_with([GB], baseline)
     units = assigned(scheduler)
     scheduler.withdraw(baseline)
-    scheduler.add(queue_of(sweep(stage)))
+    scheduler.add(queue_of(sweep_class(stage)))
     left = len(stage.cells) * len(stage.samples)
     while units:
         assert scheduler.pairs_left == left
